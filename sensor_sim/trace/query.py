@@ -24,7 +24,17 @@ from sensor_sim.trace.nodes import ROUNDING, leaf_range
 from sensor_sim.trace.placement import Corners, Placement, apply, deformed_corners, fixed_placement, moving_placement
 from sensor_sim.trace.primitives import crossing, may_cross, patch_distance, ray_axes
 from sensor_sim.trace.slabs import beam_of, slabs_of
-from sensor_sim.trace.view import DEFORMING, PATCHES, PLACEMENT_QUADS, PRIMITIVE_QUADS, Hit, Ray, View, relative_origin
+from sensor_sim.trace.view import (
+    DEFORMING,
+    PATCHES,
+    PLACEMENT_QUADS,
+    PRIMITIVE_QUADS,
+    Hit,
+    Layer,
+    Ray,
+    View,
+    relative_origin,
+)
 from sensor_sim.trace.walk import DONE, ONWARDS, Tree, new_stack, next_leaf
 
 BUNDLE_RAD, BUNDLE_M = 0.12, 2.0  # how far the rays of one walk may differ from its first
@@ -101,14 +111,30 @@ def _miss(ray: Ray, near_m: Any, far_m: Any) -> Hit:
 
 
 @routine
+def _own_root(view: View, viewer: Value) -> Value:
+    """The root of the tree over the bodies of a viewer's world, or -1."""
+    world = view.viewers[2 * viewer] if view.viewers.size != 0 else i32(-1)
+    return view.world_roots[world] if (world >= 0) & (world < i32(view.world_roots.size)) else i32(-1)
+
+
+@routine
+def _is_seen(view: View, viewer: Value, layer: Layer, number: Value, prim: Value) -> Any:
+    if view.viewers.size != 0:
+        body = layer.instances.quad(2 * number + 1)[3]
+        if (body != 0) & (body == view.viewers[2 * viewer + 1]):
+            return False
+    return view.groups.size == 0 or view.hidden[view.groups[prim] + viewer] == 0
+
+
+@routine
 def _in_scene(view: View, viewer: Value, ray: Ray, near: Value, hit: Hit) -> Hit:
     stack = new_stack()
-    for moves in range(2):
+    for moves in range(3):  # the fixed instances, the movers that all viewers share, and those of this one's world
         layer = view.moving if moves else view.fixed
-        if layer.count == 0:
+        link, depth = _own_root(view, viewer) if moves == 2 else layer.root, i32(1)
+        if layer.count == 0 or link < 0:
             continue
         stack[0] = DONE
-        link, depth = layer.root, i32(1)
         tree = Tree(layer.nodes, layer.placements, 4 * PLACEMENT_QUADS)
         beam = beam_of(relative_origin(ray, layer.centre, 0), ray.direction, hit.distance_m)
         while True:
@@ -120,7 +146,7 @@ def _in_scene(view: View, viewer: Value, ray: Ray, near: Value, hit: Hit) -> Hit
                 break
             number = leaf_range(link)[0]
             instance = layer.instances.quad(2 * number)
-            if view.groups.size == 0 or view.hidden[view.groups[instance[2]] + viewer] == 0:
+            if _is_seen(view, viewer, layer, number, instance[2]):
                 if moves:
                     placement = moving_placement(view, number, ray)[0]
                     far = select(

@@ -22,7 +22,7 @@ PLACEMENT_QUADS = 4
 INSTANCE = np.dtype(
     [
         *[(name, np.int32) for name in ("root", "kind", "prim", "first_point", "surface")],
-        *[(name, np.uint32) for name in ("instance_id", "class_id", "pad")],
+        *[(name, np.uint32) for name in ("instance_id", "class_id", "body")],
     ]
 )
 
@@ -54,6 +54,8 @@ class View(Struct):
     windows_per_s = Field(np.float32)
     groups = Input(np.int32)  # by prim: where its row of `hidden` starts; empty if nothing is ignored
     hidden = Input(np.uint8)  # [rows, viewers]. Prims that the same viewers ignore share a row
+    viewers = Input(np.int32)  # [viewers, 2], or empty: each one's world or -1, and the body that it rides or 0
+    world_roots = Input(np.int32)  # by world: the root, among `moving.nodes`, of its own bodies' tree, or -1
 
 
 class Ray(NamedTuple):
