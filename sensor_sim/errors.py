@@ -1,4 +1,4 @@
-"""The one exception that bad input raises, and the hint that its messages share."""
+"""The one exception that bad input raises, and the phrases that its messages share."""
 
 import difflib
 from collections.abc import Iterable
@@ -13,3 +13,10 @@ def suggestion(name: str, valid_names: Iterable[str]) -> str:
     by_key = {valid.rpartition(":")[2].lower(): valid for valid in sorted(valid_names, reverse=True)}
     nearest = difflib.get_close_matches(name.rpartition(":")[2].lower(), by_key, n=1, cutoff=0.5)
     return f" (did you mean {by_key[nearest[0]]}?)" if nearest else ""
+
+
+def listed(names: Iterable[str], separator: str = ", ", at_most: int = 5) -> str:
+    """The first few names and a count of the rest, so that a message stays one line however many there are."""
+    every = list(names)
+    rest = [f"and {len(every) - at_most:,} more"] if len(every) > at_most else []
+    return separator.join([*every[:at_most], *rest])
