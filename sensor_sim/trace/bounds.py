@@ -3,14 +3,15 @@
 from typing import Any, NamedTuple
 
 from sensor_sim.compute import Value, Vec, device_lanes, dot, formula, i32, routine, select
+from sensor_sim.compute.poses import Matrix, apply, apply_transposed, inverse
 from sensor_sim.trace.nodes import NARROW, WIDE, Box, child_at, leaf_range, no_box, slot_of, union
-from sensor_sim.trace.placement import Placement, apply, apply_transposed, fixed_placement, inverse, moving_placement
+from sensor_sim.trace.placement import Placement, fixed_placement, moving_placement
 from sensor_sim.trace.view import DEFORMING, PATCHES, PRIMITIVE_QUADS, Ray, View
 
 
 class OrientedBox(NamedTuple):
     centre: Vec  # in world axes, from a ray's start
-    to_world: Any  # the matrix of its shape
+    to_world: Matrix  # of its shape
     half_size: Vec  # in the shape's units
 
 

@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from sensor_sim.compute import Value, Vec, bits_of, clamp, cross, dot, f32, fma, formula, i32, lerp, minimum, xyz
+from sensor_sim.compute import Value, Vec, bits_of, clamp, f32, fma, formula, i32, lerp, minimum, xyz
+from sensor_sim.compute.poses import Matrix, apply, inverse  # noqa: F401
 from sensor_sim.trace.view import PLACEMENT_QUADS, Ray, View, relative_origin
 
-Matrix = tuple[Vec, Vec, Vec]  # rows
 Corners = tuple[Vec, Vec, Vec]
 
 
@@ -13,29 +13,6 @@ class Placement(NamedTuple):
     to_shape: Matrix
     origin: Vec  # of the ray, from the shape's origin, in world axes
     radius: Value  # of a sphere about the shape's origin that holds it, in its own units
-
-
-@formula
-def apply(matrix: Matrix, vector: Vec) -> Vec:
-    return Vec(*(dot(row, vector) for row in matrix))
-
-
-@formula
-def apply_transposed(matrix: Matrix, vector: Vec) -> Vec:
-    return matrix[0] * vector.x + matrix[1] * vector.y + matrix[2] * vector.z
-
-
-@formula
-def determinant(matrix: Matrix) -> Value:
-    return dot(matrix[0], cross(matrix[1], matrix[2]))
-
-
-@formula
-def inverse(matrix: Matrix) -> Matrix:
-    x, y, z = matrix
-    scale = 1 / determinant(matrix)
-    first, second, third = (Vec(*row) * scale for row in zip(cross(y, z), cross(z, x), cross(x, y), strict=True))
-    return first, second, third
 
 
 def _unpack(quads: tuple[Any, ...], ray: Ray) -> tuple[Any, Vec, Value]:

@@ -21,9 +21,9 @@ from sensor_sim.compute import (
     routine,
     xyz,
 )
-from sensor_sim.trace.instances import Pose, load_bounds, load_pose, placed_box, store_placement
+from sensor_sim.compute.poses import apply, compose, load_pose
+from sensor_sim.trace.instances import load_bounds, placed_box, store_placement
 from sensor_sim.trace.nodes import Box, child_at, leaf_range, no_box, slot_of, store_child, union
-from sensor_sim.trace.placement import apply, apply_transposed
 from sensor_sim.trace.split import store_row
 from sensor_sim.trace.view import DEFORMING, PRIMITIVE_QUADS
 
@@ -50,12 +50,6 @@ class Refit(Struct):
     nodes = Array(np.float32)
     placements = Array(np.float32)
     boxes = Array(np.float32)
-
-
-@formula
-def _compose(outer: Pose, inner: Pose) -> Pose:
-    matrix: Any = tuple(apply_transposed(inner[0], row) for row in outer[0])
-    return matrix, apply(outer[0], inner[1]) + outer[1]
 
 
 @formula
@@ -119,9 +113,9 @@ def place_movers(job: Refit, mover: Value) -> None:
     if kind == DEFORMING:
         low, high = _node_box(job, root)
         middle, half_size, radius = f64(low + high) * 0.5, f64(high - low) * 0.5, f64(_reach((low, high)))
-    inner, swept = load_pose(job.transforms, mover), no_box()
+    inner, swept = load_pose(job.transforms, 3 * mover), no_box()
     for knot in range(job.pose_knots):
-        matrix, position = _compose(load_pose(job.poses, job.track[mover] * job.pose_knots + knot), inner)
+        matrix, position = compose(load_pose(job.poses, 3 * (job.track[mover] * job.pose_knots + knot)), inner)
         position = position + apply(matrix, origin)
         store_placement(job.placements, mover * job.pose_knots + knot, matrix, position, radius)
         swept = union(swept, placed_box(matrix, position - job.centre + apply(matrix, middle), half_size))

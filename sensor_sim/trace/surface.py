@@ -20,19 +20,9 @@ from sensor_sim.compute import (
     u32,
     xyz,
 )
+from sensor_sim.compute.poses import Matrix, apply, apply_transposed, determinant, inverse, transposed
 from sensor_sim.trace.nodes import ROUNDING
-from sensor_sim.trace.placement import (
-    Corners,
-    Matrix,
-    Placement,
-    apply,
-    apply_transposed,
-    deformed_corners,
-    determinant,
-    fixed_placement,
-    inverse,
-    moving_placement,
-)
+from sensor_sim.trace.placement import Corners, Placement, deformed_corners, fixed_placement, moving_placement
 from sensor_sim.trace.primitives import patch_gradient
 from sensor_sim.trace.view import DEFORMING, PATCHES, PRIMITIVE_QUADS, Hit, Ray, View
 
@@ -91,7 +81,7 @@ def _vectors(quads: tuple[Any, ...]) -> Any:
 
 
 @formula
-def _turned(frame: Matrix, vectors: Corners) -> Any:
+def _from_frame(frame: Matrix, vectors: Corners) -> Any:
     return tuple(apply_transposed(frame, vector) for vector in vectors)
 
 
@@ -138,7 +128,7 @@ def _to_world(
     outward_length = abs(dot(outward, normal))  # its square can leave the range of a float32
     metres_per_unit = length(local.normal) / maximum(outward_length, 1e-37)  # across the surface
     scale = copysign(1 / maximum(length(shading), 1e-37), dot(shading, normal))
-    columns = [Vec(*column) for column in zip(*to_shape, strict=True)]
+    columns = transposed(to_shape)
     bend: Any = tuple(apply_transposed(to_shape, apply_transposed(local.bend, column)) * scale for column in columns)
     reach_m = placement.radius * metres_per_unit + length(ray.origin) + hit.distance_m
     row, instance_id, class_id, _ = select(hit.instance >= 0, labels, (0, 0, 0, 0))
@@ -187,7 +177,7 @@ def surface_at(view: View, ray: Ray, hit: Hit) -> Surface:
     if any_lane(smooth):
         normals = _vectors(view.normals.quads(maximum(normals_row, 0) * 3, 3))
         if any_lane(deforms):
-            normals = select(deforms, _turned(triangle_frame(corners), normals), normals)
+            normals = select(deforms, _from_frame(triangle_frame(corners), normals), normals)
         local = select(smooth, _smooth(local, corners, normals, hit), local)
     if any_lane(curved):
         local = select(curved, _curved(quads, origin + direction * hit.distance_m), local)
