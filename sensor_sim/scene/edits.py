@@ -8,6 +8,7 @@ from pxr import Sdf, Tf, Usd
 from sensor_sim.scene.implicits import DIMENSIONS
 from sensor_sim.scene.matrices import columns
 from sensor_sim.scene.nodes import PROMOTING_EDITS, Node
+from sensor_sim.scene.sources import UsdTransform
 from sensor_sim.scene.surfaces import LABEL_PREFIXES
 from sensor_sim.scene.tree import Tree
 from sensor_sim.scene.xforms import read_transform
@@ -119,7 +120,12 @@ class Changes:
                 and bool(new.ask_usd) == bool(old.ask_usd)
             ):
                 node.facts = node.facts._replace(transform=new)
-                node.live_link.given = new.ask_usd or columns(new.matrix)
+                assert node.live_link.given
+                source, row = node.live_link.given
+                if isinstance(source, UsdTransform) and new.ask_usd:
+                    source.evaluate = new.ask_usd
+                else:
+                    self._library.edited.matrices[row] = columns(new.matrix)
                 if node.tree.is_world:
                     self.moved = True
                     return

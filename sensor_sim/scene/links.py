@@ -1,7 +1,7 @@
 """Transforms that change with time, as chains that are evaluated together."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from operator import attrgetter
@@ -14,6 +14,7 @@ from pxr import Gf
 from sensor_sim.rigid import Floats
 from sensor_sim.scene.keyframes import GIVEN, MATRIX, ROTATE_Z, UNSCALE, Chains, evaluate, measure_pace
 from sensor_sim.scene.matrices import HOST, columns
+from sensor_sim.scene.sources import EditedTransforms, Source, SourceRow
 from sensor_sim.scene.timeline import Times
 
 IDENTITY = Gf.Matrix4d(1)
@@ -47,22 +48,30 @@ def constant(matrix: Gf.Matrix4d) -> list[Op]:
 
 @dataclass(eq=False)
 class Link:
-    """A frame that may move: its parent's frame, times `ops`, times `given`.
-
-    `given` is a matrix that live edits replace, or a function from times to [times, 3, 4].
-    """
+    """A frame that may move: its parent's frame, times `ops`, times the matrix that a source gives."""
 
     parent: "Link | None"
     ops: Sequence[Op] = ()
-    given: Floats | Callable[[Times], Floats] | None = None
+    given: SourceRow | None = None
 
     def __post_init__(self) -> None:
         self.depth: int = self.parent.depth + 1 if self.parent else 0
         self.keyed: bool = self.given is None and (not self.parent or self.parent.keyed)  # by time codes alone
 
 
+class Given(NamedTuple):
+    """A run of `Chains.given` that one source fills: `given[first + k]` is the source's row `rows[k]`."""
+
+    source: Source
+    rows: NDArray[np.intp]
+    first: int
+
+
 class Linkage:
-    """Some links and their ancestors, packed for `keyframes.evaluate`. `rows` says where each of the links went."""
+    """Some links and their ancestors, packed for `keyframes.evaluate`.
+
+    `rows` says where each of the links went, and `given` which sources fill the `given_count` rows of `Chains.given`.
+    """
 
     def __init__(self, links: Iterable[Link]) -> None:
         links = list(links)
@@ -75,8 +84,9 @@ class Linkage:
         self.rows = np.array([self._row[link] for link in links], np.int32)
         ends = np.cumsum(np.bincount(np.array([link.depth for link in every], int))).tolist()
         self.levels = [range(*pair) for pair in pairwise([0, *ends])]  # the rows at each depth
-        self._given: list[Link] = []
-        self.timed = False
+        self.given, given_rows = _by_source(self._row)
+        self.given_count = len(given_rows)
+        self._asks = self.timed = any(not isinstance(run.source, EditedTransforms) for run in self.given)
         ops: list[tuple[int, int, int, int]] = []
         table, values = [], [np.empty((0, 4))]
         first_keys: dict[bytes, int] = {}  # most ops share their key times, which then stay in the cache
@@ -91,9 +101,7 @@ class Linkage:
                 value_count += len(op.values)
                 self.timed |= len(op.keys) > 1
             if link.given is not None:
-                ops.append((GIVEN, 0, 1, len(self._given)))
-                self._given.append(link)
-                self.timed |= callable(link.given)
+                ops.append((GIVEN, 0, 1, given_rows[link]))
             table.append((self.row(link.parent), first_op, len(ops), 0))
         self._key_sets = [np.frombuffer(keys) for keys in first_keys]
         self.job = Chains(
@@ -102,7 +110,6 @@ class Linkage:
             keys=np.frombuffer(b"".join(first_keys)),
             values=np.ascontiguousarray(np.concatenate(values)),
         )
-        self._asks = any(callable(link.given) for link in self._given)
         # Of the ops that do not turn, only one with each set of keys need be asked about its pace.
         paced = {op if op[0] <= ROTATE_Z else op[1:3]: op for op in ops if op[2] > 1}
         self._pacing = self.job.replaced(ops=np.array(list(paced.values()), np.int32))
@@ -116,10 +123,10 @@ class Linkage:
     def evaluate(self, times: Times) -> Floats:
         """[len(self), times, 3, 4]."""
         job, knots = self.job, len(times.ns)
-        if self._given:
-            job.given = given = np.empty((len(self._given), knots, 3, 4))
-            for row, link in enumerate(self._given):
-                given[row] = link.given(times) if callable(link.given) else link.given
+        if self.given:
+            job.given = given = np.empty((self.given_count, knots, 3, 4))
+            for source, rows, first in self.given:
+                given[first : first + len(rows)] = source.sample(rows, times)
         job.knots, job.codes, job.out = knots, times.codes, (out := np.empty((len(self._row), knots, 3, 4)))
         HOST.run(job, [(evaluate, len(self._row) * knots)])
         return out
@@ -136,3 +143,16 @@ class Linkage:
         stretches, turn = job.out.tolist()
         # A crowd is probed more coarsely than its keys; whatever bends then gets its knots all the same.
         return math.ceil(max(min(stretches, scans * max(4, 4096 // len(self))), turn / (math.pi / 2)) - 1e-6)
+
+
+def _by_source(links: Iterable[Link]) -> tuple[list[Given], dict[Link, int]]:
+    """The runs of `Chains.given`, each in the order of its source's rows, and each given link's row there."""
+    served: dict[Source, dict[Link, int]] = {}
+    for link in links:
+        if link.given:
+            served.setdefault(link.given.source, {})[link] = link.given.row
+    runs, given_rows = [], dict[Link, int]()
+    for source, rows in served.items():
+        runs.append(Given(source, np.array(sorted(rows.values()), np.intp), len(given_rows)))
+        given_rows.update((link, row) for row, link in enumerate(sorted(rows, key=rows.__getitem__), len(given_rows)))
+    return runs, given_rows

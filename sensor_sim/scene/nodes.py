@@ -1,15 +1,12 @@
 """What is remembered of each prim, and of the stage as a whole, between edits."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakSet, WeakValueDictionary
 
-import numpy as np
-from numpy.typing import NDArray
 from pxr import Gf, Usd
 
-from sensor_sim.rigid import Floats
 from sensor_sim.scene.facts import Facts, read_facts
 from sensor_sim.scene.geometry import Geometry
 from sensor_sim.scene.groups import Item
@@ -17,13 +14,12 @@ from sensor_sim.scene.limits import check_limit
 from sensor_sim.scene.links import Link
 from sensor_sim.scene.rows import ALWAYS, Spans
 from sensor_sim.scene.skinning import Skeletons
+from sensor_sim.scene.sources import EditedTransforms, SourceRow
 from sensor_sim.scene.stage import Problem, stage_to_world
 from sensor_sim.scene.surfaces import Palette
 
 if TYPE_CHECKING:
     from sensor_sim.scene.tree import Tree
-
-Source = Callable[[NDArray[np.int64]], Floats]
 
 PROMOTING_EDITS = 2  # a prim that is edited at this many steps joins the movers
 INSIDE, OUTSIDE = 1, 2
@@ -119,7 +115,8 @@ class Library:
         self.stage, self.code, self.to_world = stage, stage.GetStartTimeCode(), stage_to_world(stage)
         self.palette = Palette(stage, self.code)
         self.classes = {"": 0}
-        self.drives: dict[str, Source] = {}
+        self.drives: dict[str, SourceRow] = {}
+        self.edited = EditedTransforms()
         self.prototypes: WeakValueDictionary[str, Tree] = WeakValueDictionary()  # of PointInstancers
         self.native: dict[str, Shared] = {}  # the prims of native prototypes
         self.readers: defaultdict[str, WeakSet[Node]] = defaultdict(WeakSet)  # whose geometry comes from each prim

@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from pxr import Usd
+from pxr import Sdf, Usd
 
 from sensor_sim.compute import Backend, host
 from sensor_sim.errors import SensorSimError
@@ -21,9 +22,10 @@ from sensor_sim.scene.edits import Edits
 from sensor_sim.scene.limits import check_native_instances
 from sensor_sim.scene.links import RIGID, Link, Linkage, constant
 from sensor_sim.scene.motion import Sampler
-from sensor_sim.scene.nodes import Library, Node, Source
+from sensor_sim.scene.nodes import Library, Node
 from sensor_sim.scene.rows import Rows, join
-from sensor_sim.scene.stage import Problem, composition_problems, open_stage, stage_axes, stage_to_world, unit_problems
+from sensor_sim.scene.sources import Drive, PoseFunction, SourceRow
+from sensor_sim.scene.stage import Problem, composition_problems, open_stage, stage_to_world, unit_problems
 from sensor_sim.scene.timeline import Timeline, Times, Window
 from sensor_sim.scene.tree import SENSOR_TYPES, Tree
 
@@ -111,15 +113,26 @@ class Scene:
         """Whether a prim's pose depends on time."""
         return self._linkage((path,)).timed
 
-    def drive(self, path: str, source: Source | None) -> None:
-        """Make a prim and all beneath it follow `source(times_ns) -> [times, 3, 4]` in the world; None lets it go."""
+    def drive(self, paths: str | Sequence[str], source: PoseFunction | None) -> None:
+        """Make prims, and all beneath them, follow `source(times_ns) -> [paths, times, 3, 4]`; None lets them go.
+
+        The poses are in the world, and each prim keeps its own scale. A prim is not there while its pose is NaN.
+        For one path given as a string, the source gives [times, 3, 4].
+        """
+        if isinstance(paths, str | Sdf.Path):
+            self.drive([paths], source and (lambda times_ns: np.asarray(source(times_ns))[None]))
+            return
         self.sync()
-        node, drives = self._node(path), self._world.library.drives
-        if source is None:
-            drives.pop(node.path, None)
-        else:
-            drives[node.path] = source
-        node.touch()
+        nodes, drives = [self._node(path) for path in paths], self._world.library.drives
+        if repeated := [node.path for node, count in Counter(nodes).items() if count > 1]:
+            raise SensorSimError(f"{repeated[0]} is given more than once, but a prim can follow only one pose")
+        drive = source and Drive(source, len(nodes))
+        for row, node in enumerate(nodes):
+            if drive:
+                drives[node.path] = SourceRow(drive, row)
+            else:
+                drives.pop(node.path, None)
+            node.touch()
         self._update()
 
     @property
@@ -137,11 +150,6 @@ class Scene:
         """From the stage's start time code to its end; 0 if it has no end."""
         seconds = (self.stage.GetEndTimeCode() - self._timeline.start_code) / self._timeline.codes_per_second
         return round(seconds * 1e9) if 0 < seconds < 2**62 / 1e9 else 0
-
-    @property
-    def stage_axes(self) -> Floats:
-        """The rotation [3, 3] from the stage's axes to the world's."""
-        return stage_axes(self.stage)
 
     def prims_under(self, paths: Iterable[str]) -> NDArray[np.bool_]:
         """A mask over `Instances.prim` of the prims at or beneath any of these paths."""

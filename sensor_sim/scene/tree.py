@@ -6,7 +6,6 @@ from weakref import WeakSet
 import numpy as np
 from pxr import Gf, Sdf, Usd, UsdGeom
 
-from sensor_sim.rigid import Floats
 from sensor_sim.scene.facts import Facts, overlap, read_facts
 from sensor_sim.scene.geometry import Geometry, read_geometry
 from sensor_sim.scene.groups import Group, Item
@@ -15,8 +14,8 @@ from sensor_sim.scene.links import IDENTITY, Link, constant
 from sensor_sim.scene.matrices import columns, unscaled
 from sensor_sim.scene.nodes import IN_WORLD, INSIDE, OUTSIDE, PROMOTING_EDITS, Library, Node, State
 from sensor_sim.scene.rows import Content
+from sensor_sim.scene.sources import SourceRow, UsdTransform
 from sensor_sim.scene.stage import Problem, UnusableError
-from sensor_sim.scene.timeline import Times
 
 SENSOR_TYPES = ("OmniLidar", "OmniRadar")
 _LISTED_TYPES = (*SENSOR_TYPES, "RenderProduct")
@@ -221,27 +220,27 @@ class Tree:
         transform, node.live_link = facts.transform, None
         link, offset = self._origin[:2] if transform.resets else inherited[:2]
         if self.is_world and node.path in self.library.drives:
-            return self._driven(node), IDENTITY
+            return Link(None, given=self.library.drives[node.path]), self._stretch(node)
         if transform.ops:
             return Link(link, constant(offset) + transform.ops), IDENTITY
         if transform.ask_usd or (node.edits >= PROMOTING_EDITS and self.is_world):
-            node.live_link = Link(link, constant(offset), transform.ask_usd or columns(transform.matrix))
+            if transform.ask_usd:
+                given = SourceRow(UsdTransform(transform.ask_usd), 0)
+            else:
+                given = self.library.edited.add(columns(transform.matrix))
+            node.live_link = Link(link, constant(offset), given)
             return node.live_link, IDENTITY
         return link, offset if transform.matrix is IDENTITY else transform.matrix * offset
 
-    def _driven(self, node: Node) -> Link:
-        """The source replaces the prim's pose. Its scale and the stage's units stay."""
-        source, library = self.library.drives[node.path], self.library
+    def _stretch(self, node: Node) -> Gf.Matrix4d:
+        """What stays of a prim's transform when a source replaces its pose: its scale and the stage's units."""
+        library = self.library
         authored = UsdGeom.Xformable(node.prim).ComputeLocalToWorldTransform(library.code) * library.to_world
         linear = np.array(columns(authored))
         pose = unscaled(linear)
         stretch = np.eye(4)
         stretch[:3, :3] = pose[:, :3].T @ linear[:, :3]
-
-        def follow(times: Times) -> Floats:
-            return source(times.ns)
-
-        return Link(Link(None, given=follow), constant(Gf.Matrix4d(stretch.T.copy())))
+        return Gf.Matrix4d(stretch.T.copy())
 
     def _reserve_ids(self, node: Node, count: int) -> None:
         if len(node.reserved) < count:  # an instancer that keeps growing gets room to grow in

@@ -1,0 +1,66 @@
+"""Where the matrices of links come from when keyframes cannot give them. A source serves many links at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensor_sim.errors import SensorSimError
+from sensor_sim.rigid import Floats
+from sensor_sim.scene.timeline import Times
+
+PoseFunction = Callable[[NDArray[np.int64]], Floats]  # from times in nanoseconds to poses in the world
+
+
+class Source(Protocol):
+    """A table with one matrix for each row and time."""
+
+    def sample(self, rows: NDArray[np.intp], times: Times) -> Floats:
+        """The matrices [rows, times, 3, 4] of some of its rows."""
+
+
+class SourceRow(NamedTuple):
+    """One row of a source."""
+
+    source: Source
+    row: int
+
+
+@dataclass(eq=False)
+class Drive:
+    """The poses that a program's function gives to `count` prims. A prim is not there while its pose is NaN."""
+
+    function: PoseFunction
+    count: int
+
+    def sample(self, rows: NDArray[np.intp], times: Times) -> Floats:
+        poses, shape = np.asarray(self.function(times.ns)), (self.count, len(times.ns), 3, 4)
+        if poses.shape != shape:
+            raise SensorSimError(f"a pose source must give [paths, times, 3, 4] = {shape}, but it gave {poses.shape}")
+        return poses.take(rows, axis=0)
+
+
+@dataclass(eq=False)
+class UsdTransform:
+    """One prim's transform that only USD can evaluate, such as a spline."""
+
+    evaluate: Callable[[Times], Floats]
+
+    def sample(self, rows: NDArray[np.intp], times: Times) -> Floats:
+        return self.evaluate(times)[None]
+
+
+class EditedTransforms:
+    """The transforms of the prims that live edits keep moving."""
+
+    def __init__(self) -> None:
+        self.matrices = np.empty((0, 3, 4))
+
+    def add(self, matrix: Floats) -> SourceRow:
+        self.matrices = np.concatenate([self.matrices, matrix[None]])
+        return SourceRow(self, len(self.matrices) - 1)
+
+    def sample(self, rows: NDArray[np.intp], times: Times) -> Floats:
+        return self.matrices[rows, None].repeat(len(times.ns), axis=1)
