@@ -6,21 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensor_sim.compute import Array, Buffer, Field, Input, Struct, Value, Vec, f32, f64, formula, host, kernel, length
+from sensor_sim.compute.poses import Matrix, apply, inverse, load_pose
 from sensor_sim.scene.arrays import Instances
 from sensor_sim.trace.build import Forest, build
 from sensor_sim.trace.nodes import EMPTY_LEAF, LINK, ROUNDING, Box, Fanout
-from sensor_sim.trace.placement import Matrix, apply, inverse
 from sensor_sim.trace.shapes import Shapes
 from sensor_sim.trace.split import store_row
 from sensor_sim.trace.view import INSTANCE, PLACEMENT_QUADS
-
-Pose = tuple[Matrix, Vec]
-
-
-@formula
-def load_pose(poses: Buffer, row: Value) -> Pose:
-    rows: Any = tuple(Vec(*(poses[row * 12 + 4 * i + j] for j in range(3))) for i in range(3))
-    return rows, Vec(*(poses[row * 12 + 4 * i + 3] for i in range(3)))
 
 
 @formula
@@ -56,7 +48,7 @@ class Fixed(Struct):
 
 @kernel(grain=4096, host_only=True)
 def _place(job: Fixed, instance: Value) -> None:
-    matrix, position = load_pose(job.transforms, instance)
+    matrix, position = load_pose(job.transforms, 3 * instance)
     centre, half_size = load_bounds(job.bounds, job.shape[instance])
     position = position + apply(matrix, centre)
     store_placement(job.placements, instance, inverse(matrix), position, length(half_size))

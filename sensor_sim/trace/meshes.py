@@ -21,9 +21,10 @@ from sensor_sim.compute import (
     normalized,
     select,
 )
+from sensor_sim.compute.poses import apply
 from sensor_sim.scene.arrays import Mesh
 from sensor_sim.trace.nodes import no_box, union
-from sensor_sim.trace.placement import Corners, apply
+from sensor_sim.trace.placement import Corners
 from sensor_sim.trace.split import store_row
 from sensor_sim.trace.surface import triangle_frame
 from sensor_sim.trace.view import PRIMITIVE_QUADS
