@@ -9,10 +9,10 @@ from sensor_sim.bag.drive import Recipe
 from sensor_sim.demo import STREET
 from sensor_sim.errors import SensorSimError, suggestion
 from sensor_sim.rig import Options
+from sensor_sim.rig.node_settings import NodeSettings
 from sensor_sim.rig.parameters import located, read_parameters, typed_parameter
 from sensor_sim.rig.trajectory import LATEST_STAMP_S
 from sensor_sim.rig.values import setting_names
-from sensor_sim.ros.settings import NodeSettings
 
 logger = logging.getLogger(__name__)
 

@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from sensor_sim.errors import SensorSimError
+from sensor_sim.files import expand_user
 
 NODE_NAME = "sensor_sim"
 SECTION = "ros__parameters"
@@ -28,36 +30,54 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_parameters(path: str | Path, node: str | None = None, namespace: str = "/") -> dict[str, Any]:
+def read_parameters(path: str | os.PathLike[str], node: str | None = None, namespace: str = "/") -> dict[str, Any]:
     """The parameters in a ROS parameter file, under their dotted names.
 
     They are those that ROS gives to `node`, a full name. Without one they are those of our node, or of the file's only
     section; `namespace` chooses if there are several. The files that it names are looked for beside it first.
     """
+    path = expand_user(Path(path))
     try:
-        if Path(path).stat().st_size > MAX_FILE_BYTES:
+        if path.stat().st_size > MAX_FILE_BYTES:
             raise SensorSimError(f"{path} is too large for a parameter file (over {MAX_FILE_BYTES >> 20} MB)")
-        with Path(path).open("rb") as file:
+        with path.open("rb") as file:
             flat = _flatten(yaml.load(file, _Loader))
     except (OSError, yaml.YAMLError, ValueError, RecursionError) as error:
         raise SensorSimError(f"cannot read the parameter file {path}: {' '.join(str(error).split())}") from None
 
+    folder = path.resolve().parent
+    return {name: located(name, value, folder) for name, value in _unwrap(str(path), flat, node, namespace).items()}
+
+
+def dotted_parameters(document: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters in a dict that is dotted or nested, with or without a file's `/**: ros__parameters:` around it."""
+    try:
+        flat = _flatten(document)
+    except ValueError as error:
+        raise SensorSimError(f"cannot read the rig: {error}") from None
+    if any(name.startswith("/") or f".{SECTION}" in name for name in flat):
+        flat = _unwrap("the rig", flat, None, "/")
+    return {name: located(name, value, Path.cwd()) for name, value in flat.items() if value is not None}
+
+
+def _unwrap(origin: str, flat: Mapping[str, Any], node: str | None, namespace: str) -> dict[str, Any]:
+    """The parameters in our node's sections. `ros2 param dump` writes null for those that have no value."""
     sections: dict[str, dict[str, Any]] = {}
     for name, value in flat.items():
         owner, found, parameter = name.partition(f".{SECTION}.")
         if found:
             sections.setdefault("/" + "/".join(re.findall("[^./]+", owner)), {})[parameter] = value
         elif not name.endswith(f".{SECTION}"):
-            raise SensorSimError(f"{path}: '{name}' must be nested under '/**:' and '{SECTION}:' (two underscores)")
-    ours = [each for each in sections if _matches(each, node)] if node else _our_sections(path, [*sections], namespace)
-    folder = Path(path).resolve().parent
-    return {name: located(name, value, folder) for owner in ours for name, value in sections[owner].items()}
+            raise SensorSimError(f"{origin}: '{name}' must be nested under '/**:' and '{SECTION}:' (two underscores)")
+    ours = [each for each in sections if _matches(each, node)] if node else _our_sections(origin, sections, namespace)
+    return {name: value for owner in ours for name, value in sections[owner].items() if value is not None}
 
 
 def located(name: str, value: Any, folder: Path) -> Any:
     """A parameter's value: as a full path if it names a file in `folder`."""
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if name.rpartition(".")[2] in PATH_SETTINGS and isinstance(value, str) and Path(value).suffix:
-        beside = folder / os.path.expanduser(value.strip())  # noqa: PTH111 (Path's raises for an unknown user)
+        beside = folder / expand_user(value.strip())
         return str(beside) if os.path.exists(beside) else value  # noqa: PTH110 (Path's raises for a long name)
     return value
 
@@ -78,33 +98,33 @@ def _matches(pattern: str, node: str) -> bool:
     return re.fullmatch(expression, node) is not None
 
 
-def _our_sections(path: str | Path, owners: list[str], namespace: str) -> list[str]:
+def _our_sections(origin: str, owners: Collection[str], namespace: str) -> list[str]:
     ours = [owner for owner in owners if owner.rpartition("/")[2] in (NODE_NAME, "*", "**")]
     if not ours and len(owners) > 1:
-        raise SensorSimError(f"{path} has no section for '{NODE_NAME}' or '/**', only for {', '.join(owners)}")
+        raise SensorSimError(f"{origin} has no section for '{NODE_NAME}' or '/**', only for {', '.join(owners)}")
     homes = {owner.rpartition("/")[0] or "/" for owner in ours if owner != "/**"}
     homes = {home for home in homes if "*" not in home}
     if len(homes) < 2:
-        return ours or owners
+        return ours or list(owners)
     if namespace == "/" or namespace not in homes:
         raise SensorSimError(
-            f"{path} configures nodes in several namespaces ({', '.join(sorted(homes))}); "
+            f"{origin} configures nodes in several namespaces ({', '.join(sorted(homes))}); "
             "give a file with one of them, or choose with record's --namespace"
         )
     return [owner for owner in ours if _matches(owner, f"{namespace}/{NODE_NAME}")]
 
 
 def _flatten(document: Any) -> dict[str, Any]:
-    if not isinstance(document, dict):
+    if not isinstance(document, Mapping):
         raise ValueError("it holds no 'name: value' pairs")
     flat: dict[str, Any] = {}
-    pending = list(reversed(document.items()))
+    pending = [*document.items()][::-1]
     for _ in range(MAX_PARAMETERS):  # also ends an alias that holds itself
         if not pending:
             return flat
         name, value = pending.pop()
-        if isinstance(value, dict):
-            pending += [(f"{name}.{key}"[:1000], inner) for key, inner in reversed(value.items())]
+        if isinstance(value, Mapping):
+            pending += [(f"{name}.{key}"[:1000], inner) for key, inner in [*value.items()][::-1]]
         elif flat.setdefault(str(name), value) is not value:
             raise ValueError(f"'{name}' is given twice")
     raise ValueError(f"it has over {MAX_PARAMETERS} entries")

@@ -10,10 +10,12 @@ import numpy as np
 from pxr import Usd
 
 from sensor_sim import rigid
-from sensor_sim.errors import SensorSimError, suggestion
+from sensor_sim.errors import SensorSimError, listed, suggestion
 from sensor_sim.rig import mounts
 from sensor_sim.rig.names import distinct_names, snake_case
+from sensor_sim.rig.node_settings import unknown_parameters
 from sensor_sim.rig.overrides import attribute_edits, parameter_name
+from sensor_sim.rig.parameters import dotted_parameters, read_parameters
 from sensor_sim.rig.poses import PoseTree
 from sensor_sim.rig.settings import Follow, SensorSettings, read_settings
 from sensor_sim.rig.trajectory import is_bag, read_bag, read_tum
@@ -29,7 +31,7 @@ STAGE_FRAME = "stage"
 
 
 class Rig:
-    """It serves one stage: call `simulator`, or just `mount`, once."""
+    """A rig serves one stage: `mount` it, and `attach` it to the engine that runs the stage. `simulator` does both."""
 
     def __init__(self, parameters: Mapping[str, Any] | None = None) -> None:
         """`parameters` are by dotted name. Undotted ones that are not `Options` are the caller's."""
@@ -41,6 +43,21 @@ class Rig:
         self._sim: Simulator | None = None
         for follow in self.follows:
             self._open_source(follow)
+
+    @classmethod
+    def read(cls, source: str | os.PathLike[str] | Mapping[str, Any]) -> "Rig":
+        """The rig in a parameter file, or in a dict with the same content. An unknown parameter is an error."""
+        if not isinstance(source, str | os.PathLike | Mapping):
+            raise SensorSimError(f"a rig is the path of a parameter file, or a dict, not {source!r:.200}")
+        parameters = dotted_parameters(source) if isinstance(source, Mapping) else read_parameters(source)
+        if unknown := unknown_parameters(parameters):
+            raise SensorSimError(listed(unknown.values(), "; "))
+        return cls(parameters)
+
+    @property
+    def extra_channels(self) -> tuple[str, ...]:
+        """The channels that the rig adds to every RenderVar."""
+        return (*GROUND_TRUTH, "Ghost") if self.options.ground_truth else ()
 
     @property
     def stage_frame(self) -> str:
@@ -92,7 +109,7 @@ class Rig:
                 if name not in paths:
                     raise SensorSimError(
                         f"parameters {name}.*: the stage has no sensor '{name}'{suggestion(name, paths)}. "
-                        f"Its sensors are: {', '.join(paths) or 'none'}. To add one, give it a `model`"
+                        f"Its sensors are: {listed(paths) or 'none'}. To add one, give it a `model`"
                     )
                 _override(stage.GetPrimAtPath(paths[name]), name, self.sensors[name])
         self.poses.frames = list(dict.fromkeys(follow.tf_frame for follow in self.followed.values()))
@@ -101,13 +118,18 @@ class Rig:
         """Mounts the rig, and starts a simulator whose prims follow `poses`."""
         opened, options = open_stage(stage), self.options
         self.mount(opened)
-        keys, truth = self._product_keys(opened), (*GROUND_TRUTH, "Ghost") if options.ground_truth else ()
-        sim = self._sim = Simulator(opened, options.device, options.seed, keys, lazy_outputs=True, extra_channels=truth)
-        loop_ns = sim.scene.duration_ns if options.loop else None
-        sim.scene.set_timeline(-round(options.stage_time_offset * 1e9), loop_ns or None)
+        keys, extra = self.product_keys(opened), self.extra_channels
+        sim = Simulator(opened, options.device, options.seed, keys, lazy_outputs=True, extra_channels=extra)
+        self.attach(sim)
+        return sim
+
+    def attach(self, sim: Simulator) -> None:
+        """Sets the timeline of an engine on the mounted stage, and makes its followed prims move with `poses`."""
+        self._sim = sim
+        loop_ns = sim.scene.duration_ns if self.options.loop else None
+        sim.scene.set_timeline(-round(self.options.stage_time_offset * 1e9), loop_ns or None)
         for path, follow in self.followed.items():
             self._drive(sim, path, follow.tf_frame)
-        return sim
 
     def body_poses(self, frame: str, times_ns: np.ndarray) -> Floats:
         """A followed frame's poses on the stage."""
@@ -218,8 +240,8 @@ class Rig:
         self.followed[path] = replace(follow, prim=path, frame=frame)
         return stage.DefinePrim(path, "Xform")
 
-    def _product_keys(self, stage: Usd.Stage) -> list[str] | None:
-        """`products` may also give a sensor's name."""
+    def product_keys(self, stage: Usd.Stage) -> list[str] | None:
+        """The keys of the products to run on a mounted stage, or None for all. `products` may name sensors too."""
         keys = list(self.options.products)
         if all(key.startswith("/") for key in keys):
             return keys or None

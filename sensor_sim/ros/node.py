@@ -17,6 +17,7 @@ from rclpy.signals import SignalHandlerOptions
 
 from sensor_sim.errors import SensorSimError
 from sensor_sim.rig import Rig
+from sensor_sim.rig.node_settings import NodeSettings
 from sensor_sim.rig.parameters import NODE_NAME
 from sensor_sim.rig.values import fill
 from sensor_sim.ros import diagnostics, transport
@@ -27,7 +28,7 @@ from sensor_sim.ros.markers import MARKERS, scene_markers
 from sensor_sim.ros.pacer import Pacer
 from sensor_sim.ros.parameters import SensorParameters, declare_settings
 from sensor_sim.ros.poses import SEARCH_S, PoseFeeds
-from sensor_sim.ros.settings import Arguments, NodeSettings
+from sensor_sim.ros.settings import Arguments
 from sensor_sim.ros.topics import Publishers, subscribe
 from sensor_sim.ros.view import write_view
 from sensor_sim.scene.arrays import Instances

@@ -6,44 +6,15 @@ that `xyz: [0, 0, 1.8]`, which rcl refuses for its mixed types, works.
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from sensor_sim.errors import SensorSimError
 from sensor_sim.rig.parameters import read_parameters, typed_parameter
-from sensor_sim.rig.values import number, one_of, setting, text, whole
 
 logger = logging.getLogger(__name__)
 
 FILE_FLAG = "--params-file"
-LARGEST = 1e9  # of seconds, or of a factor
-
-
-def not_negative(value: Any) -> float:
-    if not 0 <= number(value) <= LARGEST:
-        raise ValueError(f"it must be 0 or more, up to {LARGEST:g}")
-    return number(value)
-
-
-def new_path(value: Any) -> str:
-    """Beside `rviz:=true`, people type `record:=true` and `record:=false`."""
-    word = str(value).strip().lower()
-    if word == "true":
-        raise ValueError("it must be the path to write to, such as my_run")
-    return "" if word == "false" else text(value)
-
-
-@dataclass(frozen=True)
-class NodeSettings:
-    stage: str = setting("", text, "The USD stage")
-    clock: str = setting("external", one_of("external", "internal", "step", "wall"), "Where time comes from")
-    real_time_factor: float = setting(1.0, not_negative, "Speed of the internal clock; 0 is flat out")
-    max_lag: float = setting(2.0, not_negative, "Seconds behind the clock past which scans are skipped; 0 is never")
-    pose_timeout: float = setting(0.5, not_negative, "Seconds that a scan waits for its poses")
-    marker_triangles: int = setting(100_000, whole, "The most triangles in the scene's markers; 0 turns them off")
-    record: str = setting("", new_path, "A new folder in which to record a rosbag2")
-    rviz_view: str = setting("", new_path, "A new file in which to write an rviz2 view of the node's topics")
 
 
 class Arguments:

@@ -83,3 +83,35 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path):
         except SensorSimError:
             refused += 1
     assert 100 < refused < 300
+
+
+TOP = {"model": "velodyne_vlp16", "xyz": (0, 0, 0.18), "layout": ["ouster", "native"]}
+NESTED = {"publish_tf": False, "clock": "wall", "top": TOP}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        NESTED,
+        {"publish_tf": False, **{f"top.{name}": value for name, value in TOP.items()}},
+        {"/**": {"ros__parameters": NESTED}},
+        {"sensor_sim": {"ros__parameters": NESTED}},
+    ],
+)
+def test_a_dict_gives_the_same_rig_as_a_file(tmp_path, given):
+    from_file, from_dict = Rig.read(write(tmp_path, CLEAN)), Rig.read(given)
+    assert (from_dict.options, from_dict.sensors) == (from_file.options, from_file.sensors)
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"publish_tff": False}, "did you mean publish_tf"),
+        ({"/**": NESTED}, "must be nested under"),
+        ({"top": TOP, "top.model": "other"}, "given twice"),
+        ([NESTED], "or a dict"),
+    ],
+)
+def test_an_unclear_dict_is_refused_with_its_cause(given, cause):
+    with pytest.raises(SensorSimError, match=cause):
+        Rig.read(given)

@@ -14,7 +14,7 @@ import stages
 import yaml
 
 from sensor_sim.demo import STREET
-from sensor_sim.ros.settings import NodeSettings
+from sensor_sim.rig.node_settings import NodeSettings
 
 ROOT = Path(__file__).parents[2]
 

@@ -5,9 +5,10 @@ import pytest
 import yaml
 
 from sensor_sim import SensorSimError
+from sensor_sim.rig.node_settings import NodeSettings
 from sensor_sim.rig.values import fill
 from sensor_sim.ros import transport
-from sensor_sim.ros.settings import Arguments, NodeSettings
+from sensor_sim.ros.settings import Arguments
 from sensor_sim.scene.arrays import Instances, Mesh
 
 

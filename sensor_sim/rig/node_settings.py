@@ -1,0 +1,45 @@
+"""The parameters in a rig's file that say how the node runs. The other commands check them too."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from sensor_sim.errors import suggestion
+from sensor_sim.rig.settings import Options
+from sensor_sim.rig.values import number, one_of, setting, setting_names, text, whole
+
+LARGEST = 1e9  # of seconds, or of a factor
+ROS_PARAMETERS = ("use_sim_time", "start_type_description_service")  # every node has these
+
+
+def not_negative(value: Any) -> float:
+    if not 0 <= number(value) <= LARGEST:
+        raise ValueError(f"it must be 0 or more, up to {LARGEST:g}")
+    return number(value)
+
+
+def new_path(value: Any) -> str:
+    """Beside `rviz:=true`, people type `record:=true` and `record:=false`."""
+    word = str(value).strip().lower()
+    if word == "true":
+        raise ValueError("it must be the path to write to, such as my_run")
+    return "" if word == "false" else text(value)
+
+
+@dataclass(frozen=True)
+class NodeSettings:
+    stage: str = setting("", text, "The USD stage")
+    clock: str = setting("external", one_of("external", "internal", "step", "wall"), "Where time comes from")
+    real_time_factor: float = setting(1.0, not_negative, "Speed of the internal clock; 0 is flat out")
+    max_lag: float = setting(2.0, not_negative, "Seconds behind the clock past which scans are skipped; 0 is never")
+    pose_timeout: float = setting(0.5, not_negative, "Seconds that a scan waits for its poses")
+    marker_triangles: int = setting(100_000, whole, "The most triangles in the scene's markers; 0 turns them off")
+    record: str = setting("", new_path, "A new folder in which to record a rosbag2")
+    rviz_view: str = setting("", new_path, "A new file in which to write an rviz2 view of the node's topics")
+
+
+def unknown_parameters(names: Iterable[str]) -> dict[str, str]:
+    """A message for each undotted name that is no parameter. Dotted names are checked when the rig is read."""
+    known = [*setting_names(Options), *setting_names(NodeSettings), *ROS_PARAMETERS]
+    unknown = (name for name in names if "." not in name and name not in known)
+    return {name: f"there is no parameter {name}{suggestion(name, known)}" for name in unknown}
