@@ -120,8 +120,8 @@ def detect(receiver: Receiver, lobes: Lobes, count: Value, key: Value, beam: Val
 @routine
 def record(
     receiver: Receiver, lobes: Lobes, most: Value, records: Records, index: Value, power: Value, bias_m: Any, fired: Any
-) -> None:
-    """Write the best lobes as returns: by rank, and the nearer first on a tie."""
+) -> Value:
+    """Write the best lobes as returns, by rank and the nearer first on a tie, and give their number."""
     count = spread(0, index)
     for echo in range(minimum(receiver.returns, most)):
         best, rank, range_m, signal, material_id = spread((0, 0.0, 0.0, 0.0, 0), index)
@@ -142,4 +142,4 @@ def record(
             records.details.store(records.detail_slot(index, echo, detail), word, found)
         for lobe in range(most):
             lobes.rank.store(lobe, 0.0, (best == lobe) | (abs(lobes.range_m[lobe] - range_m) < receiver.gap_m))
-    records.counts.store(index, count, fired)
+    return count

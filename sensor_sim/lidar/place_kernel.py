@@ -20,33 +20,13 @@ from sensor_sim.compute import (
     spread,
 )
 from sensor_sim.lidar.structs import UNFIRED_NS, Beams, Knots, Records, Shift, split
+from sensor_sim.outputs.channels import TENSORS, tensor_struct
 
 QUANTITIES = {"reflectivity": 0, "signal": 1, "corrected": 2}
 
 
-class Output(Struct):
-    """Tensors by the contract's names. Those that are not wanted are empty."""
-
-    Counts = Array(np.int32)
-    TilePointCounts = Array(np.uint64)
-    TilePointOffsets = Array(np.uint64)
-    Coordinates = Array(np.float32)
-    Intensity = Array(np.float32)
-    TimeOffsetNs = Array(np.int32)
-    Flags = Array(np.uint8)
-    ChannelId = Array(np.uint32)
-    MaterialId = Array(np.uint32)
-    EchoId = Array(np.uint8)
-    FiringPatternIndex = Array(np.uint8)
-    TickState = Array(np.uint8)
-    EmitterId = Array(np.uint32)
-    TickId = Array(np.uint32)
-    ObjectId = Array(np.uint32)
-    HitNormal = Array(np.float32)
-    Velocity = Array(np.float32)
-    InstanceId = Array(np.uint32)
-    ClassId = Array(np.uint32)
-    Row = Array(np.int32)
+class Output(tensor_struct(TENSORS)):  # type: ignore[misc]
+    """Where each tensor is written. Those that are not wanted are empty."""
 
 
 class Intensities(Struct):
@@ -91,7 +71,7 @@ def _locate(job: Presentation, index: Value) -> tuple[Value, Value, Value, Value
     """An index's tile, cell and beam, and how many of the beam's returns are presented."""
     tile, cell = split(index, i32(job.order.size))
     beam = job.order[cell]
-    count = clamp(job.records.counts[beam + tile * job.beams.count] - job.first_echo, 0, job.echoes)
+    count = clamp(job.records.count(beam + tile * job.beams.count) - job.first_echo, 0, job.echoes)
     if job.until_ns != UNFIRED_NS:
         count = select(job.beams.aim(beam).time_ns < job.until_ns, count, 0)
     return tile, cell, beam, count

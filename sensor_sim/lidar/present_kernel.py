@@ -7,7 +7,6 @@ from sensor_sim.compute import (
     Value,
     Vec,
     any_lane,
-    atan2,
     clamp,
     f32,
     formula,
@@ -15,29 +14,28 @@ from sensor_sim.compute import (
     i32,
     kernel,
     lane,
-    length,
     maximum,
     minimum,
     routine,
     select,
     spread,
-    sqrt,
 )
 from sensor_sim.compute.lanes import shuffle
+from sensor_sim.compute.poses import load_pose, rotate
+from sensor_sim.compute.spherical import spherical_deg
 from sensor_sim.lidar.place_kernel import QUANTITIES, Intensities, Presentation
 from sensor_sim.lidar.structs import (
     CLASS,
     INSTANCE,
     NORMAL,
     PART,
+    TOO_NEAR,
     VELOCITY,
     Aim,
     Records,
     Return,
     axes_at,
-    load_pose,
     pose_at,
-    turned,
     wrapped,
 )
 from sensor_sim.outputs.frames import VALID
@@ -137,6 +135,8 @@ def _write_return(job: Presentation, slot: _Slot) -> None:
             _store_columns(output.Coordinates, slot, point, i32(output.Flags.size))
     if output.Intensity.size != 0:
         _put(output.Intensity, slot, _intensity(job.intensities, found), valid)
+    if output.TooNear.size != 0:
+        _put(output.TooNear, slot, i32(records.counts[index] >= TOO_NEAR), slot.aim.time_ns < job.until_ns)
     _put(output.MaterialId, slot, found.material_id, valid)
     _copy(output.InstanceId, slot, records.details, records.detail_slot(index, echo, INSTANCE), valid)
     _copy(output.ClassId, slot, records.details, records.detail_slot(index, echo, CLASS), valid)
@@ -166,7 +166,7 @@ def _coordinates(job: Presentation, slot: _Slot, index: Value, range_m: Value) -
     if beams.origin_m.size != 0:
         point = point + job.shift.apply(beams.origin(slot.beam))
     point = _placed(job, slot, point, 1.0)
-    return _spherical(point) if job.spherical else point
+    return spherical_deg(point) if job.spherical else point
 
 
 @routine
@@ -174,10 +174,10 @@ def _placed(job: Presentation, slot: _Slot, vector: Vec, is_point: float) -> Vec
     """From the sensor's frame at the firing time to the presented frame."""
     if job.compensated:
         pose = pose_at(job.knots, slot.tile, job.knots.share(slot.aim.time_ns + job.shift.delay_ns))
-        vector = turned(pose, vector) + pose.position * is_point
+        vector = rotate(pose, vector) + pose.position * is_point
     if job.transforms.size != 0:
         pose = load_pose(job.transforms, 3 * slot.tile)
-        vector = turned(pose, vector) + pose.position * is_point
+        vector = rotate(pose, vector) + pose.position * is_point
     return vector
 
 
@@ -191,12 +191,6 @@ def _intensity(mapping: Intensities, found: Return) -> Value:
         last = i32(mapping.table.size) - 1
         value = mapping.table[minimum(i32(value * f32(last)), last)] + select(mapping.table_adds, value, 0)
     return value * mapping.scale
-
-
-@formula
-def _spherical(point: Vec) -> Vec:
-    elevation_rad = atan2(point.z, sqrt(point.x * point.x + point.y * point.y))
-    return Vec(atan2(point.y, point.x) * (180 / math.pi), elevation_rad * (180 / math.pi), length(point))
 
 
 @formula

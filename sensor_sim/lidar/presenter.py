@@ -18,6 +18,7 @@ from sensor_sim.lidar.structs import DETAILS, NORMAL, renew
 from sensor_sim.lidar.sweep import Sweep
 from sensor_sim.lidar.trace_kernel import Tracing
 from sensor_sim.lidar.tracer import Run
+from sensor_sim.outputs.channels import TENSORS
 from sensor_sim.outputs.memory import Layout, Pool, Tensors
 from sensor_sim.rigid import compose, invert
 from sensor_sim.sensors.reference import FrameOfReference, Reference
@@ -25,7 +26,6 @@ from sensor_sim.sensors.reference import FrameOfReference, Reference
 if TYPE_CHECKING:
     from sensor_sim.lidar.scan import LidarScan
 
-_WIDTHS = {"Coordinates": 3, "HitNormal": 3, "Velocity": 3, "ObjectId": 4}
 _DETAILS_NEEDED = {
     "InstanceId": NORMAL,
     "ClassId": NORMAL,
@@ -163,7 +163,9 @@ class Presenter:
         return self.profile.contract == "wpm" or not request.as_contract
 
     def _layout(self, request: Request, capacity: int) -> Layout:
-        shapes = {name: (capacity, _WIDTHS[name]) if name in _WIDTHS else (capacity,) for name in request.channels}
+        if unknown := set(request.channels) - TENSORS.keys():
+            raise SensorSimError(f"a lidar has no channel {unknown.pop()!r}")
+        shapes = {name: TENSORS[name].shape(capacity) for name in request.channels}
         if "Coordinates" in shapes and not self._is_point_first(request):
             shapes["Coordinates"] = 3, capacity
         shapes["Counts"] = (1,)
@@ -213,7 +215,4 @@ class _Plan:
 @lru_cache(_KEPT)
 def _shared_layout(shapes: tuple[tuple[str, tuple[int, ...]], ...]) -> Layout:
     """Equal layouts are one object, so that their memory is pooled together."""
-    for name, _ in shapes:
-        if name not in kernels.Output.members:
-            raise SensorSimError(f"a lidar has no channel {name!r}")
-    return Layout({name: (getattr(kernels.Output, name).layout.dtype, shape) for name, shape in shapes})
+    return Layout({name: (TENSORS[name].dtype, shape) for name, shape in shapes})

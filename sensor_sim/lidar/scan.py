@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from sensor_sim.lidar.firing import Firing, FiringTable
 from sensor_sim.lidar.presenter import Presenter, Request
+from sensor_sim.lidar.profile import LidarProfile
 from sensor_sim.lidar.structs import UNFIRED_NS
 from sensor_sim.lidar.sweep import Sweep
 from sensor_sim.lidar.tracer import Run, Trace
@@ -33,7 +34,12 @@ class LidarScan(Scan):
     _offsets: Tensors | None = None  # of any compact output of all the returns
 
     def __post_init__(self) -> None:
-        self.profile, self.tiles = self.presenter.profile, self.presenter.tiles
+        self.profile: LidarProfile = self.presenter.profile
+        self.tiles, self.timestamp_ns = self.presenter.tiles, self.window_ns[0]
+
+    @property
+    def firing_window_ns(self) -> tuple[int, int]:
+        return self.window_ns
 
     @property
     def table(self) -> FiringTable:

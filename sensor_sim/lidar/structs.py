@@ -7,7 +7,6 @@ import numpy as np
 
 from sensor_sim.compute import (
     Array,
-    Buffer,
     Field,
     Input,
     Struct,
@@ -15,22 +14,22 @@ from sensor_sim.compute import (
     Vec,
     bits_of,
     clamp,
-    dot,
     f32,
     floor,
     formula,
     from_bits,
     i32,
     lane,
-    lerp,
     rint,
     routine,
     sincos,
     xyz,
 )
+from sensor_sim.compute.poses import Pose, inverse_rotate, lerp_pose, load_pose, rotate
 
 # A return's details, as 32-bit words. A scan records none, the first three or all, as its channels need.
 INSTANCE, CLASS, PART, NORMAL, VELOCITY, DETAILS = 0, 1, 2, 3, 6, 9
+TOO_NEAR = 1 << 16  # marks a beam that met an opaque surface within its minimum range
 UNFIRED_NS = 2**31 - 1  # the time of a padding beam
 
 
@@ -88,10 +87,13 @@ class Records(Struct):
 
     stride = Field(np.int32)  # between a beam's returns
     details_kept = Field(np.int32)
-    counts = Array(np.int32)
+    counts = Array(np.int32)  # of each beam's returns, plus `TOO_NEAR`
     returns = Array(np.int32)  # [returns, stride, 4]: the bits of a `Return`
     details = Array(np.int32)  # [returns, details_kept, stride]
     errors_deg = Array(np.float32)  # [`Beam.reported_errors`, stride]
+
+    def count(self, index: Value) -> Value:
+        return self.counts[index] & TOO_NEAR - 1
 
     def get(self, index: Value, echo: Any) -> Return:
         range_m, reflectivity, signal, material_id = self.returns.quad(index + echo * self.stride)
@@ -102,15 +104,6 @@ class Records(Struct):
 
     def detail_slot(self, index: Value, echo: Any, detail: Any) -> Value:
         return index + (echo * self.details_kept + detail) * self.stride
-
-
-class Pose(NamedTuple):
-    """The rows of a rotation matrix, and a position."""
-
-    x: Vec
-    y: Vec
-    z: Vec
-    position: Vec
 
 
 class Knots(Struct):
@@ -146,27 +139,11 @@ def renew(job: Struct, **members: Any) -> None:
 
 
 @formula
-def load_pose(matrices: Buffer, first_quad: Value) -> Pose:
-    x, y, z = matrices.quads(first_quad, 3)
-    return Pose(xyz(x), xyz(y), xyz(z), Vec(x[3], y[3], z[3]))
-
-
-@formula
-def turned(pose: Pose, vector: Vec) -> Vec:
-    return Vec(dot(pose.x, vector), dot(pose.y, vector), dot(pose.z, vector))
-
-
-@formula
-def unturned(pose: Pose, vector: Vec) -> Vec:
-    return pose.x * vector.x + pose.y * vector.y + pose.z * vector.z
-
-
-@formula
-def _blend(first: Pose, second: Pose, way: Value) -> Pose:
-    blend = Pose(*(lerp(a, b, way) for a, b in zip(first, second, strict=True)))
+def _blend(first: Pose, second: Pose, fraction: Value) -> Pose:
+    blend = lerp_pose(first, second, fraction)
     # The blend of two rotations shrinks a little. One Newton step makes it a rotation again.
-    x, y, z = (row * 1.5 - unturned(blend, turned(blend, row)) * 0.5 for row in blend[:3])
-    return Pose(x, y, z, blend.position)
+    x, y, z = (row * 1.5 - inverse_rotate(blend, rotate(blend, row)) * 0.5 for row in blend.matrix)
+    return Pose((x, y, z), blend.position)
 
 
 @routine

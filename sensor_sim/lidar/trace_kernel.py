@@ -21,6 +21,7 @@ from sensor_sim.compute import (
     i32,
     kernel,
     maximum,
+    minimum,
     normal_pair,
     normalized,
     reflected,
@@ -29,6 +30,7 @@ from sensor_sim.compute import (
     spread,
     sqrt,
 )
+from sensor_sim.compute.poses import inverse_rotate, rotate
 from sensor_sim.lidar.echoes import Lobes, Receiver, deposit, detect, empty_lobes, record
 from sensor_sim.lidar.scatter import Response, respond
 from sensor_sim.lidar.structs import (
@@ -37,6 +39,7 @@ from sensor_sim.lidar.structs import (
     INSTANCE,
     NORMAL,
     PART,
+    TOO_NEAR,
     UNFIRED_NS,
     VELOCITY,
     Aim,
@@ -47,14 +50,14 @@ from sensor_sim.lidar.structs import (
     axes_at,
     pose_at,
     split,
-    turned,
-    unturned,
     wrapped,
 )
 from sensor_sim.trace import Hit, Ray, Surface, View, nearest_for, surface_at
 from sensor_sim.trace.view import PRIMITIVE_QUADS
 
 _DEG_PER_RAD = 180 / np.pi
+_TOUCHING_M = 1e-3  # a surface this near is the one that the sensor stands on
+_OPAQUE = 0.1  # a surface that lets less light through blocks a beam
 _BELOW_ONE = 1 - 2.0**-24
 
 
@@ -121,7 +124,7 @@ def trace(job: Tracing, index: Value) -> None:
     aim = beams.aim(beam)
     time_ns = aim.time_ns
     fired = (time_ns >= job.slice_ns[0]) & (time_ns < job.slice_ns[1])
-    lobes, count, power = empty_lobes(index), spread(0, index), spread(1.0, index)
+    lobes, (count, power, too_near) = empty_lobes(index), spread((0, 1.0, False), index)
     key, share = job.keys[tile] + job.salt, job.knots.share(time_ns + job.shift.delay_ns)
     if beams.power_scale.size != 0:
         power = beams.power_scale[beam]
@@ -131,11 +134,13 @@ def trace(job: Tracing, index: Value) -> None:
         for number in range(emitter.ray_count):
             ray, weight = _ray_of(job, axis, left, error_deg, emitter.rays.quad(number))
             weight = select(fired & in_window, weight * power, 0)
-            path = _Path(ray, *spread((job.paths.start_m, 0.0, weight, 0, 0, -1), index))
-            count = _follow(job, tile, beam, path, lobes, count)
+            path = _Path(ray, *spread((minimum(job.paths.start_m, _TOUCHING_M), 0.0, weight, 0, 0, -1), index))
+            count, too_near = _follow(job, tile, beam, path, lobes, count, too_near)
     most = detect(job.receiver, lobes, count, key, beam)
     bias_m = beams.range_correction_m[beam] if beams.range_correction_m.size != 0 else spread(0.0, index)
-    record(job.receiver, lobes, most, job.records, index, power, bias_m, fired | (time_ns == UNFIRED_NS))
+    fired |= time_ns == UNFIRED_NS
+    count = record(job.receiver, lobes, most, job.records, index, power, bias_m, fired)
+    job.records.counts.store(index, count + select(too_near, TOO_NEAR, 0), fired)
 
 
 @routine
@@ -167,9 +172,9 @@ def _fire(
         (x, y), (z, _) = normal_pair(key, beam, 1), normal_pair(key, beam, 2)
         origin = origin + Vec(x, y, z) * emitter.origin_std_m + emitter.origin_mean_m
     pose = pose_at(job.knots, tile, share)
-    origin, direction = pose.position + turned(pose, origin), turned(pose, direction)
+    origin, direction = pose.position + rotate(pose, origin), rotate(pose, direction)
     in_window = abs(wrapped(azimuth_deg - emitter.window_deg[0])) <= emitter.window_deg[1]
-    return Ray(job.knots.anchor(tile), origin, direction, clamp(share, 0, _BELOW_ONE)), turned(pose, left), in_window
+    return Ray(job.knots.anchor(tile), origin, direction, clamp(share, 0, _BELOW_ONE)), rotate(pose, left), in_window
 
 
 @routine
@@ -185,8 +190,10 @@ def _ray_of(job: Tracing, axis: Ray, left: Vec, error_deg: Any, offsets: Any) ->
 
 
 @routine
-def _follow(job: Tracing, tile: Value, beam: Value, path: _Path, lobes: Lobes, count: Value) -> Value:
-    """Deposit what each surface on a ray's path sends back. Gives the new count of lobes."""
+def _follow(
+    job: Tracing, tile: Value, beam: Value, path: _Path, lobes: Lobes, count: Value, too_near: Value
+) -> tuple[Value, Value]:
+    """Deposit what each surface on a ray's path sends back. Give the new count of lobes, and the new `too_near`."""
     paths, beams = job.paths, job.beams
     while any_lane(path.weight > 0):
         ray = path.ray
@@ -195,7 +202,9 @@ def _follow(job: Tracing, tile: Value, beam: Value, path: _Path, lobes: Lobes, c
             break
         surface = surface_at(job.scene, ray, hit)
         range_m = path.length_m + surface.distance_m
-        reached = (hit.instance >= 0) & (path.weight > 0) & (range_m >= paths.blind_m)
+        met = (hit.instance >= 0) & (path.weight > 0)
+        skipped = met & (path.length_m == 0) & (hit.distance_m <= paths.start_m)
+        reached = met & ~skipped & (range_m >= paths.blind_m)
         normal = select(paths.shaded, surface.shading_normal, surface.normal)
         cosine = clamp(-dot(normal, ray.direction), 0, 1)
         response = respond(job.materials, surface.row, cosine)
@@ -204,6 +213,9 @@ def _follow(job: Tracing, tile: Value, beam: Value, path: _Path, lobes: Lobes, c
         nearest_m, farthest_m = spread(paths.window_m, beam)
         if beams.range_window_m.size != 0:
             nearest_m, farthest_m = beams.range_window_m[beam], beams.range_window_m[beam + beams.count]
+        # What encloses the sensor is met from within. It is a housing, which the start of the path is there to skip.
+        blocks = met & (surface.front | ~skipped) & (response.transmitted < _OPAQUE)
+        too_near |= blocks & (skipped | (range_m < maximum(nearest_m, paths.blind_m)))
         signal = path.weight * response.reflectivity * job.receiver.unit_signal(range_m)
         arrives = reached & (range_m >= nearest_m) & (range_m <= farthest_m) & (signal > 0)
         arrives &= ~leaves_pane | paths.both_faces
@@ -211,10 +223,16 @@ def _follow(job: Tracing, tile: Value, beam: Value, path: _Path, lobes: Lobes, c
         stretch_m = job.emitter.divergence_rad * range_m * sqrt(1 - cosine * cosine) / maximum(cosine, 0.01)
         count, leads = deposit(job.receiver, lobes, count, range_m, signal, job.receiver.merge_m + stretch_m, arrives)
         _describe(job, tile, lobes, leads, ray, hit, surface, normal, response.material_id)
-        if not any_lane(reached & (response.mirrored + response.transmitted > 0)):
+        if not any_lane(skipped | (reached & (response.mirrored + response.transmitted > 0))):
             break
-        path = _onward(paths, path, hit, surface, normal, response, reached, leaves_pane)
-    return count
+        onward = _onward(paths, path, hit, surface, normal, response, reached, leaves_pane)
+        path = select(skipped, _resumed(path, paths.start_m), onward)
+    return count, too_near
+
+
+@formula
+def _resumed(path: _Path, near_m: Value) -> _Path:
+    return path._replace(near_m=near_m)
 
 
 @formula
@@ -274,8 +292,8 @@ def _describe(
         if kept > NORMAL:
             pose = pose_at(job.knots, tile, ray.time)
             offset = ray.origin - pose.position + ray.direction * surface.distance_m
-            velocity = unturned(pose, surface.velocity_mps - _carried_velocity(job, tile, ray.time, offset))
-            _keep_vector(lobes, first + NORMAL, unturned(pose, normal), here)
+            velocity = inverse_rotate(pose, surface.velocity_mps - _carried_velocity(job, tile, ray.time, offset))
+            _keep_vector(lobes, first + NORMAL, inverse_rotate(pose, normal), here)
             _keep_vector(lobes, first + VELOCITY, velocity, here)
         lobe += 1
 
@@ -287,7 +305,7 @@ def _carried_velocity(job: Tracing, tile: Value, share: Value, offset: Vec) -> V
         return Vec(0.0, 0.0, 0.0)
     number, _ = job.knots.segment(share)
     before, after = job.knots.knot(tile, number), job.knots.knot(tile, number + 1)
-    ahead, behind = turned(after, unturned(before, offset)), turned(before, unturned(after, offset))
+    ahead, behind = rotate(after, inverse_rotate(before, offset)), rotate(before, inverse_rotate(after, offset))
     return (after.position - before.position + (ahead - behind) * 0.5) * job.knots_per_s
 
 

@@ -161,6 +161,11 @@ def _check_tiles(authored: Authored, profile: LidarProfile, tiles: int) -> None:
     check_size(authored.path, profile.receivers, profile.max_returns, tiles)
 
 
+def _claims(authored: Authored) -> bool:
+    from_schema = "LidarWpm" if "OmniSensorGenericLidarWpmAPI" in authored.schemas else ""
+    return bool(authored.values.get("omni:sensor:modelName", from_schema) == "LidarWpm")
+
+
 MODEL = Model(
     name="wpm lidar",
     modality=Modality.LIDAR,
@@ -177,6 +182,7 @@ MODEL = Model(
         "EchoId",
         "FiringPatternIndex",
     ),
+    claims=_claims,
     empty_selects_all=True,
     check_tiles=_check_tiles,
 )

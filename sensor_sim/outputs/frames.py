@@ -34,7 +34,14 @@ class RenderVar:
 class Scan(ABC):
     """One capture, on the device. It stays valid for as long as it is held."""
 
-    profile: Any  # the one that it was taken with
+    profile: Any  # the one that it was taken with; each model's scan gives its type
+    timestamp_ns: int
+    tiles: int = 1
+
+    @property
+    def firing_window_ns(self) -> tuple[int, int]:
+        """From when to when its points were measured."""
+        return self.timestamp_ns, self.timestamp_ns
 
     @property
     @abstractmethod

@@ -8,32 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sensor_sim.errors import SensorSimError
+from sensor_sim.outputs.channels import COUNTS, TENSORS
 from sensor_sim.outputs.memory import Tensors
-
-_DOCS = {
-    "Counts": "How many entries were delivered",
-    "TilePointCounts": "The number of returns of each tile",
-    "TilePointOffsets": "Where each tile's returns start, and where the last one's end",
-    "Coordinates": "x, y, z in metres, or azimuth and elevation in degrees and range in metres",
-    "Intensity": "The presented intensity",
-    "TimeOffsetNs": "The firing time, from timestampNs",
-    "Flags": "0x40 marks a return",
-    "ChannelId": "The detector channel, as authored",
-    "MaterialId": "The non-visual material of the surface",
-    "EchoId": "The index among the returns of one firing",
-    "FiringPatternIndex": "The pattern that fired, in the order of the pattern names",
-    "EmitterId": "The emitter's index in its state",
-    "TickId": "The tick within the scan",
-    "TickState": "The emitter state that fired, in the order of the state names",
-    "ObjectId": "The InstanceId, two zeros, and the number of the mesh's GeomSubset",
-    "HitNormal": "The surface's unit normal, in the output's axes",
-    "Velocity": "Of the point relative to the sensor, in m/s",
-    "RCS": "The radar cross section in dBsm",
-    "RadialVelocityMs": "The Doppler velocity in m/s; approaching is negative",
-    "InstanceId": "The object that was hit",
-    "ClassId": "The semantic class of the object that was hit",
-}
-_COUNTS = ("Counts", "TilePointCounts", "TilePointOffsets")
 
 
 class Device(Enum):
@@ -64,7 +40,7 @@ class Tensor:
 
     @property
     def doc(self) -> str:
-        return _DOCS.get(self.name, "")
+        return TENSORS[self.name].doc if self.name in TENSORS else ""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -132,7 +108,7 @@ class MappedRenderVar(Mapping[str, Tensor]):
         self._on_gpu = tensors.on_gpu if device is Device.DEFAULT else device is Device.CUDA
         self._streams: list[Any] = []
         self._tensors = tensors = tensors.on_cuda() if self._on_gpu else tensors.on_host()
-        self._names = [name for name in (*channels, *_COUNTS) if name in tensors]
+        self._names = [name for name in (*channels, *COUNTS) if name in tensors]
         self._params = params
         self.wait_on(sync_stream)
 

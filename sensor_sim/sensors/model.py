@@ -7,6 +7,7 @@ from enum import IntEnum
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol
 
+from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.sensors.attributes import Attribute, Authored, Table
 from sensor_sim.sensors.reference import Mount, Reference
 from sensor_sim.sensors.schedule import Schedule
@@ -113,6 +114,7 @@ class Model:
     start: Callable[[Setup, Any, tuple["RenderVar", ...]], Sensor]
     channels: tuple[str, ...]  # in the order of the output, `Flags` included
     requested_channels: tuple[str, ...] = GROUND_TRUTH  # further ones, delivered only when named
+    claims: Callable[[Authored], bool] = lambda _: True  # whether a prim of its type is of this model
     empty_selects_all: bool = False  # then a list that names no channel is refused, too
     is_from_isaac: Callable[[Authored], bool] = lambda _: False  # by its older names; then its axes are guessed as ISO
     check_tiles: Callable[[Authored, Any, int], None] | None = None  # (prim, profile, tiles); None: no tiling
@@ -123,12 +125,10 @@ class Model:
         return {name: attribute for table in self.tables for name, attribute in table.named(authored)}
 
 
+def models_of(type_name: str) -> list[Model]:
+    """The models of a prim type, which are imported on first use."""
+    return [import_module(module).MODEL for module in SENSOR_TYPES[type_name]]
+
+
 def model_of(authored: Authored) -> Model:
-    if authored.type_name == "OmniRadar":
-        module = "sensor_sim.radar.model"
-    else:
-        from_schema = "LidarWpm" if "OmniSensorGenericLidarWpmAPI" in authored.schemas else ""
-        is_wpm = authored.values.get("omni:sensor:modelName", from_schema) == "LidarWpm"
-        module = "sensor_sim.lidar.wpm" if is_wpm else "sensor_sim.lidar.core"
-    model: Model = import_module(module).MODEL
-    return model
+    return next(model for model in models_of(authored.type_name) if model.claims(authored))

@@ -8,6 +8,7 @@ from pxr import Usd
 
 from sensor_sim.errors import SensorSimError, suggestion
 from sensor_sim.outputs import RenderVar
+from sensor_sim.outputs.channels import COUNTS
 from sensor_sim.sensors.attributes import Authored
 from sensor_sim.sensors.model import Model, model_of
 
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from sensor_sim.scene import Scene
 
 _SOURCE = "PointCloud"
-_ALWAYS_DELIVERED = ("Counts", "TilePointCounts", "TilePointOffsets")
 
 
 @dataclass(eq=False)
@@ -159,7 +159,7 @@ def _point_cloud(product: Product, path: str, names: Iterable[str]) -> RenderVar
     model, wanted = product.model, set(names)
     assert model is not None
     known = model.channels + model.requested_channels
-    for name in sorted(wanted.difference(known, _ALWAYS_DELIVERED)):
+    for name in sorted(wanted.difference(known, COUNTS)):
         product.warnings.append(f"{path}: a {model.name} has no channel {name!r}{suggestion(name, known)}")
     if model.empty_selects_all and wanted.isdisjoint(known):
         if wanted:

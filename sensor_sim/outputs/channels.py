@@ -1,0 +1,60 @@
+"""Every tensor that a scan can have. Kernels' outputs, mapped tensors and the fields of messages all come from here."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sensor_sim.compute import Array, Struct
+
+
+class Channel(NamedTuple):
+    dtype: type[np.generic]
+    doc: str
+    parts: tuple[str, ...] = ("",)  # one for each number of a point, as the end of its field's name
+
+    def shape(self, points: int) -> tuple[int, ...]:
+        return (points, len(self.parts)) if len(self.parts) > 1 else (points,)
+
+
+_XYZ = ("X", "Y", "Z")
+
+# What a RenderVar may ask for, in the order of a native cloud's fields.
+CHANNELS = {
+    "Coordinates": Channel(np.float32, "x, y, z in metres, or azimuth and elevation in degrees and range", _XYZ),
+    "Intensity": Channel(np.float32, "The presented intensity"),
+    "RCS": Channel(np.float32, "The radar cross section in dBsm"),
+    "RadialVelocityMs": Channel(np.float32, "The Doppler velocity in m/s; approaching is negative"),
+    "TimeOffsetNs": Channel(np.int32, "The firing time, from timestampNs"),
+    "ChannelId": Channel(np.uint32, "The detector channel, as authored"),
+    "MaterialId": Channel(np.uint32, "The non-visual material of the surface"),
+    "EchoId": Channel(np.uint8, "The index among the returns of one firing"),
+    "FiringPatternIndex": Channel(np.uint8, "The pattern that fired, in the order of the pattern names"),
+    "TickState": Channel(np.uint8, "The emitter state that fired, in the order of the state names"),
+    "Flags": Channel(np.uint8, "0x40 marks a return"),
+    "Ghost": Channel(np.uint8, "1 marks a detection that came by way of a reflection"),
+    "EmitterId": Channel(np.uint32, "The emitter's index in its state"),
+    "TickId": Channel(np.uint32, "The tick within the scan"),
+    "ObjectId": Channel(np.uint32, "The InstanceId, two zeros, and the number of the mesh's GeomSubset", (*"0123",)),
+    "HitNormal": Channel(np.float32, "The surface's unit normal, in the output's axes", _XYZ),
+    "Velocity": Channel(np.float32, "The point's velocity relative to the sensor, in m/s", _XYZ),
+    "InstanceId": Channel(np.uint32, "The object that was hit"),
+    "ClassId": Channel(np.uint32, "The semantic class of the object that was hit"),
+}
+# What an output has without being asked.
+COUNTS = {
+    "Counts": Channel(np.int32, "How many entries were delivered"),
+    "TilePointCounts": Channel(np.uint64, "The number of returns of each tile"),
+    "TilePointOffsets": Channel(np.uint64, "Where each tile's returns start, and where the last one's end"),
+}
+# What only `Scan.points` gives, for drivers' layouts.
+BEAM_CHANNELS = {
+    "Row": Channel(np.int32, "The beam's row of the firing table"),
+    "TooNear": Channel(np.uint8, "1 marks a beam that met an opaque surface within its minimum range"),
+}
+TENSORS = CHANNELS | COUNTS | BEAM_CHANNELS
+
+
+def tensor_struct(names: Iterable[str], member: type[Array] = Array) -> Any:
+    """A base class for a kernel's struct, with an array of the right type for each of these tensors."""
+    return type("Tensors", (Struct,), {name: member(TENSORS[name].dtype) for name in names})

@@ -1,0 +1,7 @@
+"""The kinds of sensor. A new kind is a package with a `MODEL`, and a line here."""
+
+# By USD prim type: the modules of its models. A prim gets the first whose `MODEL.claims` it.
+SENSOR_TYPES = {
+    "OmniLidar": ("sensor_sim.lidar.wpm", "sensor_sim.lidar.core"),
+    "OmniRadar": ("sensor_sim.radar.model",),
+}
