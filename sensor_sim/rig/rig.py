@@ -10,6 +10,7 @@ import numpy as np
 from pxr import Usd
 
 from sensor_sim import rigid
+from sensor_sim.engine import Engine
 from sensor_sim.errors import SensorSimError, listed, suggestion
 from sensor_sim.rig import mounts
 from sensor_sim.rig.names import distinct_names, snake_case
@@ -24,7 +25,6 @@ from sensor_sim.scene.stage import open_stage
 from sensor_sim.sensors.attributes import Attribute, Authored
 from sensor_sim.sensors.fleet import author_attributes
 from sensor_sim.sensors.model import GROUND_TRUTH, model_of
-from sensor_sim.simulator import Simulator
 
 CARRIERS = "/SensorSimRig"  # holds a prim for each tf frame that sensors are mounted on
 STAGE_FRAME = "stage"
@@ -40,7 +40,7 @@ class Rig:
         self.stage_pose = rigid.from_xyz_rpy(self.options.stage_xyz, self.options.stage_rpy)
         self.followed: dict[str, Follow] = {}  # by the path of the prim that moves
         self._mounted: dict[str, str] = {}  # the names of the added sensors, by path
-        self._sim: Simulator | None = None
+        self._sim: Engine | None = None
         for follow in self.follows:
             self._open_source(follow)
 
@@ -114,16 +114,16 @@ class Rig:
                 _override(stage.GetPrimAtPath(paths[name]), name, self.sensors[name])
         self.poses.frames = list(dict.fromkeys(follow.tf_frame for follow in self.followed.values()))
 
-    def simulator(self, stage: "str | os.PathLike[str] | Usd.Stage") -> Simulator:
+    def simulator(self, stage: "str | os.PathLike[str] | Usd.Stage") -> Engine:
         """Mounts the rig, and starts a simulator whose prims follow `poses`."""
         opened, options = open_stage(stage), self.options
         self.mount(opened)
         keys, extra = self.product_keys(opened), self.extra_channels
-        sim = Simulator(opened, options.device, options.seed, keys, lazy_outputs=True, extra_channels=extra)
+        sim = Engine(opened, options.device, options.seed, keys, lazy_outputs=True, extra_channels=extra)
         self.attach(sim)
         return sim
 
-    def attach(self, sim: Simulator) -> None:
+    def attach(self, sim: Engine) -> None:
         """Sets the timeline of an engine on the mounted stage, and makes its followed prims move with `poses`."""
         self._sim = sim
         loop_ns = sim.scene.duration_ns if self.options.loop else None
@@ -148,7 +148,7 @@ class Rig:
         sim, path = self._running(name)
         sim.set_attributes(path, attribute_edits(name, Authored.of(sim.stage.GetPrimAtPath(path)), values))
 
-    def _running(self, name: str) -> tuple[Simulator, str]:
+    def _running(self, name: str) -> tuple[Engine, str]:
         assert self._sim is not None
         paths = {each: path for path, each in self.names(self._sim.scene.sensor_paths).items()}
         return self._sim, paths[name]
@@ -248,7 +248,7 @@ class Rig:
         paths = {name: path for path, name in self.names(mounts.sensors_under(stage.GetPseudoRoot())).items()}
         return [paths.get(key, key) for key in keys]
 
-    def _drive(self, sim: Simulator, path: str, frame: str) -> None:
+    def _drive(self, sim: Engine, path: str, frame: str) -> None:
         axes = rigid.pose(mounts.body_axes(sim.stage.GetPrimAtPath(path)).T)
         sim.scene.drive(path, lambda times_ns: rigid.compose(self.body_poses(frame, times_ns), axes))
 
