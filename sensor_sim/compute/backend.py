@@ -53,6 +53,14 @@ class Stream(ABC):
     def clear(self, array: DeviceArray) -> None:
         """Set every byte to zero."""
 
+    def on_device(self, array: DeviceArray) -> DeviceArray:
+        """An array for work on this stream: itself if it is on the device, and else a copy. It does not wait."""
+        return array
+
+    def from_dlpack(self, array: Any) -> DeviceArray:
+        """A view of another library's array on this device, for work on this stream."""
+        return np.from_dlpack(array)
+
     def record(self) -> Event:
         return Event()
 

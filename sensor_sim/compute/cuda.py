@@ -50,9 +50,21 @@ class CudaEvent(Event):
         self.event.synchronize()
 
 
+class _ForStream:
+    """An array whose producer is told to make one stream wait for it, whichever stream the consumer names."""
+
+    def __init__(self, array: Any, handle: int) -> None:
+        self._array, self._handle = array, handle
+        self.__dlpack_device__ = array.__dlpack_device__
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return self._array.__dlpack__(stream=self._handle)
+
+
 class CudaStream(Stream):
-    def __init__(self, device: Any, arguments: Any) -> None:
-        self._device, self._arguments = device, arguments  # copies to it are in stream order, so one is enough
+    def __init__(self, backend: Backend, device: Any) -> None:
+        self._backend, self._device = backend, device
+        self._arguments = backend.empty(_ARGUMENTS_BYTES, np.uint8).data  # copies to it are in order, so one is enough
         with device:
             self._stream = cupy.cuda.Stream(non_blocking=True)
         self.handle = self._stream.ptr
@@ -132,6 +144,17 @@ class CudaStream(Stream):
             runtime.memsetAsync(array.data.ptr, 0, array.nbytes, self.handle)
             self._hold(array)
 
+    def on_device(self, array: DeviceArray) -> DeviceArray:
+        if not isinstance(array, np.ndarray):
+            return array
+        copy = self._backend.empty(array.shape, array.dtype)
+        self.upload(array, copy)
+        return copy
+
+    def from_dlpack(self, array: Any) -> DeviceArray:
+        with self._device:
+            return cupy.from_dlpack(_ForStream(array, self._stream.ptr))
+
     def record(self) -> Event:
         with self._device:
             return CudaEvent(self._stream)
@@ -167,7 +190,7 @@ class CudaBackend(Backend):
         self._transfers = self.stream()
 
     def stream(self) -> Stream:
-        return CudaStream(self._device, self.empty(_ARGUMENTS_BYTES, np.uint8).data)
+        return CudaStream(self, self._device)
 
     def empty(self, shape: int | tuple[int, ...], dtype: Any) -> DeviceArray:
         try:

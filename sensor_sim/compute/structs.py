@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from sensor_sim.compute.buffers import Buffer, Layout, load_constant
+from sensor_sim.compute.kernels import formula
 from sensor_sim.compute.values import BOOL, I32, I64, INT, U64, Value, builder, convert, llvm_type, on_gpu
 from sensor_sim.compute.vectors import Vec
 
@@ -46,6 +47,10 @@ class Struct:
             self.members[name].__set__(copy, value)
         return copy
 
+    def keep(self, memory: object) -> None:
+        """Keep memory alive as the members' is, when a field holds only its address. It replaces what was kept."""
+        self._values[" kept"] = memory
+
     @classmethod
     def at(cls: type[S], address: Value) -> S:
         """The struct in device memory, as device code sees it."""
@@ -65,6 +70,17 @@ class Struct:
 def _pointer(address: Value, dtype: np.dtype[Any]) -> Any:
     global_memory = 1 if on_gpu() else 0
     return builder().inttoptr(address.ir, llvm_type(dtype).as_pointer(global_memory))
+
+
+@formula
+def buffer_at(address: Value, size: Any, dtype: Any) -> Buffer:
+    """The array at an address of the device, for reading."""
+    return Buffer(_pointer(address, np.dtype(dtype)), convert(size, I64), Layout(np.dtype(dtype), constant=True))
+
+
+def address_of(array: Any) -> int:
+    """Where the first element of a NumPy or CuPy array is."""
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
 
 
 def _read(address: Value, dtype: np.dtype[Any], position: int = 0) -> Value:
@@ -123,7 +139,7 @@ class Array(Member):
         if array is not None:
             if array.dtype != self.layout.dtype or not array.flags.c_contiguous:
                 raise TypeError(f"{type(owner).__name__}.{self.name} needs a contiguous {self.layout.dtype} array")
-            address, size = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr, array.size
+            address, size = address_of(array), array.size
         struct.pack_into("Qq", owner._bytes, self.offset, address, size)
         owner._values[self.name] = array
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sensor_sim.compute.structs import address_of
 from sensor_sim.errors import SensorSimError
 from sensor_sim.outputs.channels import COUNTS, TENSORS
 from sensor_sim.outputs.memory import Tensors
@@ -62,7 +63,7 @@ class Tensor:
     @property
     def data(self) -> int:
         """The address of the first element."""
-        return int(self._array.ctypes.data if isinstance(self._array, np.ndarray) else self._array.data.ptr)
+        return address_of(self._array)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self._array.__dlpack__(**options)

@@ -1,0 +1,1 @@
+"""Many like sensors or bodies, posed from arrays."""

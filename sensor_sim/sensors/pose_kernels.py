@@ -1,0 +1,178 @@
+"""Poses that were given as arrays, in device code: checking them, and reading them at any instant.
+
+A member's pose after a step is a record of eight float64: x, y, z, the bits of the time of its last jump, and a unit
+quaternion. If it jumped in that very step, those bits are inverted. A refused pose is NaN.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sensor_sim.compute import (
+    Array,
+    Buffer,
+    Field,
+    Input,
+    Nested,
+    Struct,
+    Value,
+    Vec,
+    bits_of,
+    f64,
+    formula,
+    from_bits,
+    i32,
+    i64,
+    kernel,
+    lerp,
+    routine,
+    select,
+    sqrt,
+    xyz,
+)
+from sensor_sim.compute.poses import Pose, Quaternion, from_quaternion, slerp, store_pose
+from sensor_sim.compute.structs import buffer_at
+
+RECORD_SIZE = 8
+FARTHEST_M = 1e9
+UNIT_WITHIN = 0.1  # how far a quaternion's length may be from 1
+BAD_POSITION, BAD_QUATERNION = 0, 1
+
+
+class Strided(Struct):
+    """A borrowed array of one or two axes, whose elements are float32, float64 or bool."""
+
+    address = Field(np.int64)  # 0 if there is none
+    strides_bytes = Field(np.int64, 2)
+    itemsize = Field(np.int32)
+
+
+class Intake(Struct):
+    positions = Nested(Strided)
+    quaternions = Nested(Strided)
+    jumps = Nested(Strided)
+    scalar_first = Field(bool)
+    all_jump = Field(bool)
+    now_ns = Field(np.int64)
+    previous = Input(np.float64)  # the records after the last step, if there are any
+    latest = Input(np.float64)  # those that were set last, which give the rotations that are left out
+    records = Array(np.float64)
+    refused = Array(np.int32)  # [2], on the host: 1 + a member with a bad position, and one with a bad quaternion
+
+
+@formula
+def _element(array: Strided, row: Value, column: Any, dtype: Any) -> Value:
+    address = array.address + array.strides_bytes[0] * row + array.strides_bytes[1] * column
+    return buffer_at(address, 1, dtype)[0]
+
+
+@formula
+def _row(array: Strided, row: Value, width: int, dtype: Any) -> Any:
+    return f64(tuple(_element(array, row, column, dtype) for column in range(width)))
+
+
+@routine
+def _given_position(given: Strided, member: Value) -> Vec:
+    return xyz(_row(given, member, 3, np.float64) if given.itemsize == 8 else _row(given, member, 3, np.float32))
+
+
+@routine
+def _given_quaternion(job: Intake, member: Value) -> Any:
+    given = job.quaternions
+    if given.address != 0:
+        a, b, c, d = _row(given, member, 4, np.float64) if given.itemsize == 8 else _row(given, member, 4, np.float32)
+        return select(job.scalar_first, (b, c, d, a), (a, b, c, d))
+    if job.latest.size != 0:
+        return job.latest.quad(2 * member + 1)
+    return f64((0, 0, 0, 1))
+
+
+@formula
+def _unit(quaternion: Quaternion) -> tuple[Any, Value]:
+    """The quaternion at unit length, or no rotation if it is far from that; and whether it was near."""
+    norm = sqrt(sum(part * part for part in quaternion))
+    near = abs(norm - 1) < UNIT_WITHIN
+    return select(near, tuple(part / norm for part in quaternion), (0, 0, 0, 1)), near
+
+
+@formula
+def _is_near(position: Vec) -> Value:
+    return sum(abs(position)) < FARTHEST_M  # type: ignore[return-value]
+
+
+@formula
+def _last_jump_ns(word: Value) -> Value:
+    return select(bits_of(word) < 0, ~bits_of(word), bits_of(word))
+
+
+@kernel(grain=8192)
+def take_poses(job: Intake, member: Value) -> None:
+    position = _given_position(job.positions, member)
+    quaternion, is_rotation = _unit(_given_quaternion(job, member))
+    job.refused.store(BAD_POSITION, member + 1, ~_is_near(position))
+    job.refused.store(BAD_QUATERNION, member + 1, ~is_rotation)
+
+    word = ~job.now_ns
+    if not job.all_jump:
+        before = job.previous.quad(2 * member)
+        marked = job.jumps.address != 0 and _element(job.jumps, member, 0, np.uint8) != 0
+        if _is_near(xyz(before)) and _is_near(position) and is_rotation and not marked:
+            word = _last_jump_ns(before[3])
+    x, y, z = select(_is_near(position) & is_rotation, position, Vec(np.nan, np.nan, np.nan))
+    job.records.store_quad(2 * member, (x, y, z, from_bits(word)))
+    job.records.store_quad(2 * member + 1, quaternion)
+
+
+class PoseTrack(Struct):
+    """The poses of a batch's members over a window. Nest it in a kernel's struct, and read it with `sample`."""
+
+    count = Field(np.int32)  # of members
+    entries = Field(np.int32)
+    first = Field(np.int64, 2)  # the first entry: the time that a step ended at, and the address of its records
+    later = Input(np.int64)  # [entries - 1, 2]
+
+    def records(self, address: Value) -> Buffer:
+        return buffer_at(address, self.count * RECORD_SIZE, np.float64)
+
+
+class Sample(NamedTuple):
+    pose: Pose  # float64, in the world; its position is NaN if it was refused
+    last_jump_ns: Value  # if it differs between two samples, the member jumped between them, at the later one's
+
+
+@routine
+def _entry(track: PoseTrack, number: Value) -> Any:
+    if number == 0:
+        return track.first
+    return track.later[2 * number - 2], track.later[2 * number - 1]
+
+
+@routine
+def sample(track: PoseTrack, member: Value, time_ns: Value) -> Sample:
+    """One member at an int64 time. It moves steadily within each step, and goes on so past the last."""
+    low, high = i32(0), track.entries - 1
+    while high - low > 1:
+        middle = (low + high) >> 1
+        before = _entry(track, middle)[0] < time_ns
+        low, high = select(before, middle, low), select(before, high, middle)
+    (start_ns, start_address), (end_ns, end_address) = _entry(track, low), _entry(track, high)
+    start, end = track.records(start_address), track.records(end_address)
+    place, quaternion = end.quad(2 * member), end.quad(2 * member + 1)
+    position = xyz(place)
+    if start_address != end_address and bits_of(place[3]) >= 0 and time_ns != end_ns and start_ns != end_ns:
+        fraction = f64(i64(time_ns) - start_ns) / f64(end_ns - start_ns)
+        position = lerp(xyz(start.quad(2 * member)), position, fraction)
+        quaternion = slerp(start.quad(2 * member + 1), quaternion, fraction)
+    return Sample(from_quaternion(quaternion, position), _last_jump_ns(place[3]))
+
+
+class Sampling(Struct):
+    track = Nested(PoseTrack)
+    times_ns = Input(np.int64)
+    poses = Array(np.float64)  # [members, times, 3, 4]
+
+
+@kernel(grain=4096)
+def sample_poses(job: Sampling, index: Value) -> None:
+    times = i32(job.times_ns.size)
+    store_pose(job.poses, 3 * index, sample(job.track, index // times, job.times_ns[index % times]).pose)
