@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -62,6 +63,7 @@ class Engine:
     ) -> None:
         if not isinstance(seed, int | np.integer):
             raise SensorSimError(f"seed must be a whole number, not {seed!r}")
+        self.lock = threading.RLock()  # threads take turns to step and to edit
         self.backend = open_backend(device)
         self.scene = Scene(stage, self.backend)
         self.world = World(self.scene, self.backend)
