@@ -4,12 +4,12 @@ Every value here is immutable and compared by identity: the tracer rebuilds only
 """
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sensor_sim.compute import Event
+from sensor_sim.compute import DeviceArray, Event, Stream
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,3 +73,16 @@ class Motion:
     points: Any | None = None  # float32 [point knots, points, 4]: x, y, z in the shape's space, and padding
     alive: NDArray[np.float32] | None = None  # [movers, 2]: seen in [from, until), as fractions of the window
     ready: Event = field(default_factory=Event)  # the end of the work that writes the device arrays
+
+
+@runtime_checkable
+class DevicePoses(Protocol):
+    """Poses in the world that live on the tracer's device, so that sampling them makes the host wait for nothing."""
+
+    count: int
+
+    def intervals(self, start_ns: int, end_ns: int, most: int) -> int:
+        """How many even intervals a window needs."""
+
+    def write(self, stream: Stream, start_ns: int, end_ns: int, poses: DeviceArray, cuts: DeviceArray) -> None:
+        """Queue the filling of poses [count, knots, 3, 4] and cuts [count, knots], as `Motion` has them."""
