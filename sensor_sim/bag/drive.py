@@ -12,7 +12,6 @@ from sensor_sim.rig import Rig
 from sensor_sim.rig.trajectory import LATEST_STAMP_S
 from sensor_sim.scene import open_stage
 from sensor_sim.wire import Wire
-from sensor_sim.wire.feeds import stamp_of
 from sensor_sim.wire.messages import CLOCK, Message, Topic, clock_message
 
 logger = logging.getLogger(__name__)
@@ -85,7 +84,7 @@ class Drive:
             messages = [clock_message(result.end_ns)] if wanted(CLOCK) else []
             if due := [output for output in result.values() if output.frames]:
                 for output in due:  # a scan that was under way when the drive started lacks poses
-                    output.frames = [frame for frame in output.frames if stamp_of(frame.scan) >= drive_start_ns]
+                    output.frames = [frame for frame in output.frames if frame.scan.timestamp_ns >= drive_start_ns]
                 messages += [message for message in self.wire.messages(result, wanted) if wanted(message.topic)]
             yield Batch(result.end_ns, messages)
 

@@ -11,7 +11,7 @@ from sensor_sim import rigid
 from sensor_sim.rigid import Floats
 from sensor_sim.sensors.model import Modality
 from sensor_sim.sensors.reference import Mount
-from sensor_sim.wire.feeds import percent_per_intensity, stamp_of
+from sensor_sim.wire import percent_per_intensity
 
 BACKGROUND = (13, 17, 26)
 LOW_TO_HIGH = np.array([(70, 110, 235), (40, 205, 215), (130, 230, 120), (250, 215, 80), (250, 130, 90)])
@@ -44,7 +44,7 @@ def clouds_of(scan: Any, product: Any, scene: Any) -> list[Cloud]:
     step_ns = int(offsets_ns.max(initial=0)) // (POSES_PER_SCAN - 1) + 1
     mount = Mount(scene, product.sensor_paths, product.profile.axes)
     clouds = []
-    for tile, poses in enumerate(mount.poses(stamp_of(scan) + step_ns * np.arange(POSES_PER_SCAN))):
+    for tile, poses in enumerate(mount.poses(scan.timestamp_ns + step_ns * np.arange(POSES_PER_SCAN))):
         own = slice(edges[tile], edges[tile + 1])
         each = poses[offsets_ns[own] // step_ns]
         points = np.einsum("nij,nj->ni", each[:, :, :3], tensors["Coordinates"][own]) + each[:, :, 3]

@@ -10,7 +10,6 @@ from sensor_sim.rig.names import LONGEST_NAME, TOPIC_NAME
 from sensor_sim.rig.values import angles, fill, flag, number, one_of, setting, setting_names, text, texts, triple, whole
 
 ZERO = (0.0, 0.0, 0.0)
-LAYOUTS = ("native", "velodyne", "ouster", "autoware", "livox", "livox_custom", "laser_scan", "radar_scan")
 LONGEST_TOPIC = 200
 MOUNT_SETTINGS = ("firetimes", "rate_hz", "parent", "xyz", "rpy", "variants")
 
@@ -34,7 +33,8 @@ def topic_names(value: Any) -> tuple[str, ...]:
 
 
 def layout_names(value: Any) -> tuple[str, ...]:
-    names = tuple(map(one_of(*LAYOUTS), " ".join(texts(value)).replace(",", " ").split()))
+    """Whether they exist is for the code that publishes them to say."""
+    names = tuple(" ".join(texts(value)).lower().replace("-", "_").replace(",", " ").split())
     if len(set(names)) < len(names):
         raise ValueError("a layout is named twice")
     return names

@@ -10,7 +10,7 @@ from sensor_sim.rig import Rig
 from sensor_sim.ros.markers import MARKERS
 from sensor_sim.ros.topics import Publishers
 from sensor_sim.sensors.model import Modality
-from sensor_sim.wire import Output, Wire
+from sensor_sim.wire import TopicBinding, Wire
 
 DISPLAYABLE = ("PointCloud2", "LaserScan")
 FASTEST_MPS = 15  # the ends of the radar's colour scale
@@ -20,7 +20,7 @@ def _display(kind: str, name: str, settings: dict[str, Any]) -> dict[str, Any]:
     return {"Class": f"rviz_default_plugins/{kind}", "Name": name, "Enabled": True, **settings}
 
 
-def _sensor_display(output: Output, publisher: Any) -> dict[str, Any]:
+def _sensor_display(output: TopicBinding, publisher: Any) -> dict[str, Any]:
     is_reliable = publisher.qos_profile.reliability == ReliabilityPolicy.RELIABLE
     topic = {"Value": publisher.topic_name, "Reliability Policy": "Reliable" if is_reliable else "Best Effort"}
     lidar = {"Channel Name": "intensity", "Style": "Points", "Size (Pixels)": 2, "Autocompute Intensity Bounds": True}

@@ -18,16 +18,8 @@ from sensor_sim.sensors.schedule import NS_PER_S
 STAMPED = struct.Struct("<4siI")
 CDR_START = b"\0\1\0\0"  # little-endian
 
-# The fields of types that belong to optional packages, which rosbags does not know.
-FOREIGN_TYPES = {
-    "livox_ros_driver2/msg/CustomPoint": "uint32 offset_time, float32 x, float32 y, float32 z, uint8 reflectivity, "
-    "uint8 tag, uint8 line",
-    "livox_ros_driver2/msg/CustomMsg": "std_msgs/Header header, uint64 timebase, uint32 point_num, uint8 lidar_id, "
-    "uint8[3] rsvd, CustomPoint[] points",
-    "radar_msgs/msg/RadarReturn": "float32 range, float32 azimuth, float32 elevation, float32 doppler_velocity, "
-    "float32 amplitude",
-    "radar_msgs/msg/RadarScan": "std_msgs/Header header, radar_msgs/RadarReturn[] returns",
-}
+# The fields of types that belong to optional packages, which rosbags does not know. Layouts add theirs.
+FOREIGN_TYPES: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -116,6 +108,11 @@ def stamped(time_ns: int) -> bytes:
 
 def serialize(type_name: str, /, **fields: Any) -> bytes:
     return bytes(typestore().serialize_cdr(build(type_name, **fields), type_name))
+
+
+def with_elements(empty: bytes, count: int, elements: NDArray[np.uint8]) -> Spliced:
+    """A serialized message that ends in an empty sequence, with that sequence filled."""
+    return Spliced(empty[:-4] + struct.pack("<I", count), elements)
 
 
 def clock_message(time_ns: int) -> Message:

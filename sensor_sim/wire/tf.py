@@ -4,7 +4,6 @@ import struct
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from pxr import Sdf, UsdGeom
@@ -14,6 +13,7 @@ from sensor_sim.errors import SensorSimError
 from sensor_sim.rig import Rig
 from sensor_sim.rig.mounts import body_axes
 from sensor_sim.rigid import Floats
+from sensor_sim.scene import Scene
 from sensor_sim.sensors.reference import FrameOfReference, Mount
 from sensor_sim.sensors.schedule import NS_PER_S
 from sensor_sim.wire.messages import CDR_START, TF, build, header, serialize
@@ -49,7 +49,7 @@ def stage_links(rig: Rig) -> list[Links]:
     return [] if rig.stage_frame == world else [_fixed(world, rig.stage_frame, rig.stage_pose)]
 
 
-def links_of(plan: Plan, rig: Rig, scene: Any) -> Iterator[Links]:
+def links_of(plan: Plan, rig: Rig, scene: Scene) -> Iterator[Links]:
     profile = plan.product.profile
     groups: dict[tuple[str | None, bool], dict[str, str]] = {}
     for path, frame in zip(plan.product.sensor_paths, plan.frames, strict=True):
@@ -64,7 +64,7 @@ def links_of(plan: Plan, rig: Rig, scene: Any) -> Iterator[Links]:
         yield _fixed(plan.frames[0], plan.cloud_frame, rigid.invert(profile.reference.transforms(rigid.IDENTITY)))
 
 
-def _anchor(path: str, rig: Rig, scene: Any) -> tuple[str | None, bool]:
+def _anchor(path: str, rig: Rig, scene: Scene) -> tuple[str | None, bool]:
     """The prim whose tf frame a sensor hangs from, or None for the stage; and whether it is fixed there."""
     upwards = [str(prefix) for prefix in reversed(Sdf.Path(path).GetPrefixes())]
     for depth, prefix in enumerate(upwards):
@@ -76,7 +76,7 @@ def _anchor(path: str, rig: Rig, scene: Any) -> tuple[str | None, bool]:
     return None, not scene.moves(path)
 
 
-def _on_body(on_stage: Links, body: str, rig: Rig, scene: Any) -> Iterator[Links]:
+def _on_body(on_stage: Links, body: str, rig: Rig, scene: Scene) -> Iterator[Links]:
     follow, axes = rig.followed[body], rigid.pose(body_axes(scene.stage.GetPrimAtPath(body)))
     parent = follow.tf_frame
 

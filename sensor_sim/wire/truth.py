@@ -1,17 +1,16 @@
 """Ground truth as messages: what the ids in a cloud mean, and where the objects are."""
 
-from typing import Any
-
 import numpy as np
 
 from sensor_sim import rigid
+from sensor_sim.scene import Scene
 from sensor_sim.wire.messages import LATCHED, Topic, header, serialize
 
 IDS = Topic("ground_truth/ids", "sensor_sim/msg/IdTable", LATCHED)
 BOXES = Topic("ground_truth/boxes", "sensor_sim/msg/ObjectBoxes")
 
 
-def id_table(scene: Any, frame_id: str) -> bytes:
+def id_table(scene: Scene, frame_id: str) -> bytes:
     objects = scene.objects()
     return serialize(
         IDS.type,
@@ -24,7 +23,7 @@ def id_table(scene: Any, frame_id: str) -> bytes:
     )
 
 
-def boxes(scene: Any, time_ns: int, frame_id: str) -> bytes:
+def boxes(scene: Scene, time_ns: int, frame_id: str) -> bytes:
     found = scene.boxes(time_ns)
     return serialize(
         BOXES.type,

@@ -4,18 +4,19 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from sensor_sim.errors import SensorSimError
-from sensor_sim.outputs import Frame, StepResult
+from sensor_sim.lidar.scan import LidarScan
+from sensor_sim.outputs import Frame, Scan, StepResult
 from sensor_sim.rig import Rig
-from sensor_sim.sensors.model import Modality
 from sensor_sim.sensors.reference import PoseError
 from sensor_sim.simulator import Simulator
-from sensor_sim.wire import encode, tf, truth
-from sensor_sim.wire.feeds import stamp_of
+from sensor_sim.wire import tf, truth
+from sensor_sim.wire.encoder import TopicBinding
+from sensor_sim.wire.info import scan_info
 from sensor_sim.wire.messages import CLOCK, TF, TF_STATIC, Cdr, Message, Topic
 from sensor_sim.wire.packer import Packer
 from sensor_sim.wire.plan import Plan, Planner
@@ -24,17 +25,6 @@ logger = logging.getLogger(__name__)
 
 Wanted = Callable[[Topic], bool]
 Encoded = Iterator[tuple[Topic, Cdr]]
-
-
-class Output(NamedTuple):
-    """A topic that carries a sensor's points."""
-
-    topic: Topic
-    sensor_path: str
-    modality: Modality
-    layout: str
-    frame_id: str
-    is_tile: bool  # its points are also in another topic of the same layout
 
 
 class Wire:
@@ -56,21 +46,15 @@ class Wire:
         return {self._names[path]: path for product in self._sim.products.values() for path in product.sensor_paths}
 
     @property
-    def outputs(self) -> list[Output]:
+    def errors(self) -> dict[str, str]:
+        """Why a product that runs has no topics, by its key."""
         self._refresh()
-        return [
-            Output(
-                outlet.topic,
-                outlet.sensor_path,
-                plan.product.model.modality,
-                feed.layout.name,
-                outlet.frame_id,
-                is_tile=feed.layout.name == "native" and outlet.tile is not None,
-            )
-            for plan in self._plans.values()
-            for feed in plan.feeds
-            for outlet in feed.outlets
-        ]
+        return self._errors
+
+    @property
+    def outputs(self) -> list[TopicBinding]:
+        self._refresh()
+        return [binding for plan in self._plans.values() for each in plan.encoders for binding in each.bindings]
 
     @property
     def topics(self) -> tuple[Topic, ...]:
@@ -91,7 +75,7 @@ class Wire:
     def _own_topics(self) -> Iterator[Topic]:
         yield from (truth.IDS, truth.BOXES) if self._sends_truth else ()
         for plan in self._plans.values():
-            yield from (outlet.topic for feed in plan.feeds for outlet in feed.outlets)
+            yield from (binding.topic for encoder in plan.encoders for binding in encoder.bindings)
             yield plan.info
 
     def _encode(self, frames: list[tuple[str, Frame]], wanted: Wanted) -> Encoded:
@@ -101,29 +85,29 @@ class Wire:
         for key, frame in frames:
             yield from self._encode_scan(self._plans[key], frame.scan, wanted)
         if self._sends_truth and wanted(truth.BOXES):
-            for time_ns in sorted({stamp_of(frame.scan) for _, frame in frames}):
+            for time_ns in sorted({frame.scan.timestamp_ns for _, frame in frames}):
                 yield truth.BOXES, truth.boxes(self._sim.scene, time_ns, self.stage_frame)
 
     def _moving_tf(self, frames: list[tuple[str, Frame]]) -> Encoded:
         samples = {}  # keyed, because products may share frames
         for key, frame in frames:
             for links in self._unclaimed(each for each in self._links[key] if not each.static):
-                window = _window(frame)
+                window = frame.scan.firing_window_ns
                 samples[links.children, window] = links, tf.sample_times(*window)
         if samples:
             yield TF, tf.tf_message(samples.values())
 
-    def _encode_scan(self, plan: Plan, scan: Any, wanted: Wanted) -> Encoded:
+    def _encode_scan(self, plan: Plan, scan: Scan, wanted: Wanted) -> Encoded:
         offsets = None
-        for feed in plan.feeds:
-            if outlets := [outlet for outlet in feed.outlets if wanted(outlet.topic)]:
-                packed = feed.pack(self._packer, scan)
-                offsets = offsets if feed.echoes else packed.offsets
-                for outlet in outlets:
-                    yield outlet.topic, feed.encode(self._packer, scan, packed, outlet)
+        for encoder in plan.encoders:
+            if bindings := [each for each in encoder.bindings if wanted(each.topic)]:
+                packed = encoder.pack(scan)
+                offsets = packed.offsets if packed.has_all_returns else offsets
+                for each in bindings:
+                    yield each.topic, encoder.encode(scan, packed.of_tile(each.tile), each.frame_id)
         if wanted(plan.info):
-            params = scan.params | _tile_counts(scan, offsets)
-            yield plan.info, encode.scan_info(plan.info.type, stamp_of(scan), plan.cloud_frame, params)
+            params = scan.params | _tile_params(scan, offsets)
+            yield plan.info, scan_info(plan.info.type, scan.timestamp_ns, plan.cloud_frame, params)
 
     def _latched_messages(self) -> Encoded:
         links = self._unclaimed(self._static_links) if self._rig.options.publish_tf else []
@@ -165,9 +149,10 @@ class Wire:
             return
         self._source = sim.products, sim.scene.revision
         self._names = rig.names(sim.scene.sensor_paths)
-        planner = Planner(rig, self._names, sim.stage_products)
+        planner = Planner(rig, self._names, sim.stage_products, self._packer)
         self._plans: dict[str, Plan] = {}
         self._links: dict[str, list[tf.Links]] = {}
+        self._errors: dict[str, str] = {}
         for key, product in sim.products.items():
             try:
                 if product.runs:
@@ -178,6 +163,7 @@ class Wire:
             except SensorSimError as error:
                 if strict and any(self._names[path] in rig.sensors for path in product.sensor_paths):
                     raise
+                self._errors[key] = str(error)
                 logger.error("%s; it is silent until this is corrected", error)
 
         # Of several nodes that share a stage, the one with its first product publishes what is common to all.
@@ -190,8 +176,8 @@ class Wire:
                 rig.poses.own(links.parent, child)
         if strict:
             self._check_distinct(planner)
-        for layout, grid in {(feed.layout, feed.grid) for plan in self._plans.values() for feed in plan.feeds}:
-            self._packer.compile(layout, grid)
+        for record in {encoder.format for plan in self._plans.values() for encoder in plan.encoders}:
+            self._packer.compile(record)
 
     def _check_distinct(self, planner: Planner) -> None:
         topics = Counter(topic.resolved(self._namespace) for topic in (CLOCK, TF, TF_STATIC, *self._own_topics()))
@@ -205,16 +191,9 @@ class Wire:
                     )
 
 
-def _tile_counts(scan: Any, offsets: np.ndarray | None) -> dict[str, np.ndarray]:
+def _tile_params(scan: Scan, offsets: np.ndarray | None) -> dict[str, np.ndarray]:
     """`offsets`, from a cloud of all the returns, save a wait for the device."""
-    if "tileCount" not in scan.params or scan.profile.dense:
+    if not isinstance(scan, LidarScan) or "tileCount" not in scan.params or scan.profile.dense:
         return {}
     offsets = scan.tile_offsets() if offsets is None else offsets
     return {"TilePointCounts": offsets[1:] - offsets[:-1], "TilePointOffsets": offsets}
-
-
-def _window(frame: Frame) -> tuple[int, int]:
-    """The times at which a scan's points were taken."""
-    params, stamp_ns = frame.scan.params, stamp_of(frame.scan)
-    is_radar = params["modality"][0] == Modality.RADAR
-    return stamp_ns, stamp_ns if is_radar else max(stamp_ns, int(params["frameEndTimeStampNs"][0]))

@@ -196,7 +196,6 @@ def test_every_preset_mounts_level():
     ("parameters", "cause"),
     [
         ({"lidr": {"layout": "ouster"}}, r"no sensor 'lidr' \(did you mean lidar\?\)"),
-        ({"lidar": {"layout": "velodine"}}, r"lidar.layout is 'velodine'.*did you mean velodyne"),
         ({"lidar": {"farRange": 5}}, r"lidar.farRange: .* no such setting \(did you mean farRangeM\?\)"),
         ({"lidar": {"layuot": "ouster"}}, "did you mean layout"),
         ({"lidar": {"farRangeM": "far"}}, "lidar.farRangeM is 'far', but 'far' is not a number"),

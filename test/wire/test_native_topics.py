@@ -115,10 +115,10 @@ def test_tiles_share_the_first_ones_cloud_and_each_has_its_own(device, dense):
 def test_only_wanted_topics_are_packed_and_latched_ones_come_once(device, monkeypatch):
     _, sim, wire = start(room(), device, lidar={"layout": ["native", "velodyne"]})
     packed, pack = [], Packer.pack
-    monkeypatch.setattr(Packer, "pack", lambda self, *a, **k: packed.append(a[0].name) or pack(self, *a, **k))
+    monkeypatch.setattr(Packer, "pack", lambda self, *a, **k: packed.append(a[0].step) or pack(self, *a, **k))
     assert list(decoded(wire.messages(sim.step(0.1), lambda _: False))) == ["/tf_static"]
     found = decoded(wire.messages(sim.step(0.1), lambda topic: topic.name.endswith("velodyne")))
-    assert (list(found), packed) == (["lidar/points_velodyne"], ["velodyne"])
+    assert (list(found), packed) == (["lidar/points_velodyne"], [22])
 
 
 def test_messages_keep_their_points_while_later_scans_are_packed(device):

@@ -5,7 +5,7 @@ from stages import add_lidar, add_pattern, add_product, add_room, add_wall, dist
 
 from sensor_sim import SensorSimError
 from sensor_sim.lidar.firing import FiringTable
-from sensor_sim.wire.beams import fan, is_planar
+from sensor_sim.wire.layouts.laser_scan import fan, is_planar
 
 XYZ = [("x", 7, 0), ("y", 7, 4), ("z", 7, 8)]
 # Each driver's point_step, and its fields as (name, PointField datatype, offset).

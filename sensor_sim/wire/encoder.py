@@ -1,0 +1,92 @@
+"""What a layout is made of: an encoder that turns scans into messages, and the topics that it is bound to."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from sensor_sim.outputs import Scan
+from sensor_sim.sensors.model import Modality
+from sensor_sim.sensors.products import Product
+from sensor_sim.wire.messages import STAMPED, Cdr, Spliced, Topic, build, header, serialize, stamped
+from sensor_sim.wire.packer import Packed, Packer, Records
+from sensor_sim.wire.records import PointFormat
+
+POINT_CLOUD = "sensor_msgs/msg/PointCloud2"
+
+_FIELD_TYPES = ("", "int8", "uint8", "int16", "uint16", "int32", "uint32", "float32", "float64")  # by PointField code
+_PAIR = struct.Struct("<II")
+S = TypeVar("S", bound=Scan)
+
+
+class TopicBinding(NamedTuple):
+    """A topic that carries a sensor's points."""
+
+    topic: Topic
+    frame_id: str
+    sensor_path: str
+    modality: Modality
+    layout: str
+    tile: int | None  # None for all tiles together
+    is_tile: bool = False  # its points are also in another topic of the same layout
+
+
+@dataclass(eq=False)
+class CloudEncoder(Generic[S]):
+    """Packs a product's scans once, and makes the message of each binding. A layout is a subclass of this."""
+
+    layout: ClassVar[str]  # its name in a rig
+    serves: ClassVar[tuple[Modality, ...]]
+    message_type: ClassVar[str] = POINT_CLOUD
+    topic_end: ClassVar[str] = "points"
+
+    packer: Packer
+    product: Product
+    bindings: Sequence[TopicBinding]
+
+    @classmethod
+    def is_default(cls, product: Product) -> bool:
+        """Whether a sensor whose rig names no layout gets this one beside its own."""
+        return False
+
+    @classmethod
+    def create(cls, packer: Packer, product: Product, bindings: Sequence[TopicBinding]) -> Iterator["CloudEncoder[S]"]:
+        """The encoders for some of a product's tiles. Raises SensorSimError if the layout cannot hold its scans."""
+        yield cls(packer, product, bindings)
+
+    @property
+    def format(self) -> PointFormat:
+        raise NotImplementedError
+
+    def pack(self, scan: S) -> Packed:
+        return self.packer.pack(self.format, scan.points(self.format.channels, sensor_frame=True))
+
+    def encode(self, scan: S, records: Records, frame_id: str) -> Cdr:
+        return point_cloud(scan.timestamp_ns, frame_id, self.format, records)
+
+
+def point_cloud(stamp_ns: int, frame_id: str, record: PointFormat, records: Records, grid_width: int = 0) -> Spliced:
+    """A PointCloud2. With a `grid_width`, it is organised and may hold NaN."""
+    height, width = (len(records) // grid_width, grid_width) if grid_width else (1, len(records))
+    frame, fields = _cloud_template(frame_id, record)
+    shape, sizes = _PAIR.pack(height, width), _PAIR.pack(width * record.step, records.size)
+    is_dense = bytes([not grid_width])
+    return Spliced(stamped(stamp_ns) + frame + shape + fields + sizes, records.ravel(), is_dense)
+
+
+@lru_cache(4096)
+def _cloud_template(frame_id: str, record: PointFormat) -> tuple[bytes, bytes]:
+    """The bytes that no scan changes: those between the stamp and the height, and between the width and row_step."""
+    top, no_data = header(0, frame_id), np.empty(0, np.uint8)
+    fields = [
+        build("sensor_msgs/msg/PointField", name, offset, _FIELD_TYPES.index(np.dtype(dtype).name), 1)
+        for name, dtype, offset, _ in record.columns
+    ]
+    shape = {"height": 0, "width": 0, "point_step": record.step, "row_step": 0}
+    empty = serialize(POINT_CLOUD, header=top, fields=fields, is_bigendian=False, data=no_data, is_dense=True, **shape)
+    header_bytes = len(serialize("std_msgs/msg/Header", stamp=top.stamp, frame_id=frame_id))
+    height_at = header_bytes + -header_bytes % 4
+    return empty[STAMPED.size : height_at], empty[height_at + _PAIR.size : -_PAIR.size - 1]

@@ -1,0 +1,34 @@
+"""The PointCloud2 of livox_ros_driver2."""
+
+import numpy as np
+
+from sensor_sim.compute import Field, f64, i64
+from sensor_sim.lidar.scan import LidarScan
+from sensor_sim.wire import beams
+from sensor_sim.wire.driver import TIMED, DriverEncoder
+from sensor_sim.wire.point import PackJob
+from sensor_sim.wire.records import Column, PointFormat, xyz
+
+
+class LivoxJob(PackJob):
+    stamp_ns = Field(np.int64)
+
+
+class LivoxEncoder(DriverEncoder):
+    layout = "livox"
+    format = PointFormat(__name__, 26, TIMED, (
+        *xyz(),
+        Column("intensity", np.float32, 12, lambda point: point.whole_percent),
+        Column("tag", np.uint8, 16, lambda _: 0),
+        Column("line", np.uint8, 17, lambda point: point.ring),
+        Column("timestamp", np.float64, 18, lambda point: f64(point.job.stamp_ns + i64(point.time_ns))),
+    ), job=LivoxJob)  # fmt: skip
+
+    def arrange(self, scan: LidarScan) -> beams.Arrangement:
+        return beams.in_time_order(scan.table, scan.profile.lasers, beams.channel_ranks(scan.profile.lasers))
+
+    def job_fields(self, scan: LidarScan) -> dict[str, object]:
+        return {"stamp_ns": scan.timestamp_ns}
+
+
+ENCODERS = (LivoxEncoder,)
