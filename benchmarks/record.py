@@ -15,7 +15,8 @@ from benchmarks import city, stages
 from benchmarks.timing import Timer, medians_ms, report, wall
 from sensor_sim import Simulator
 from sensor_sim.bag import BagWriter
-from sensor_sim.bag.drive import Drive, Recipe
+from sensor_sim.bag.offline import OfflineRun
+from sensor_sim.runner import RunConfig
 from sensor_sim.wire.messages import Message, typestore
 
 # Each case: lidars, rows, columns, whether they are tiles of one product, and the layout.
@@ -47,9 +48,9 @@ def write_alone(messages: list[Message], path: Path) -> None:
             bag.write(connections[message.topic], message.time_ns, message.data)
 
 
-def record(drive: Drive, scans: int, path: Path) -> None:
+def record(offline: OfflineRun, scans: int, path: Path) -> None:
     with BagWriter(path) as bag:
-        for batch in drive.batches(0, scans * 10**8, 0):
+        for batch in offline.batches(0, scans * 10**8, 0):
             for message in batch.messages:
                 bag.write(message)
 
@@ -61,8 +62,8 @@ def measure(name: str, scenery: city.Part, folder: Path, device: str) -> None:
         stages.add_lidars(stages.new_stage([scenery]), lidars, tiled, rows=rows, columns=columns, speed_mps=5), path
     )
     layouts = {f"lidar{index}.layout": layout for index in range(lidars)}
-    sim, drive = Simulator(path, device), Drive(Recipe(str(path), {"device": device, **layouts}))
-    messages = [message for batch in drive.batches(0, scans * 10**8, 0) for message in batch.messages]
+    sim, offline = Simulator(path, device), OfflineRun(RunConfig({"stage": str(path), "device": device, **layouts}))
+    messages = [message for batch in offline.batches(0, scans * 10**8, 0) for message in batch.messages]
 
     def into_a_new_bag(work: Callable[[Path], None]) -> Timer:
         def timer() -> float:
@@ -71,7 +72,7 @@ def measure(name: str, scenery: city.Part, folder: Path, device: str) -> None:
 
         return timer
 
-    writers = map(into_a_new_bag, (lambda bag: write_alone(messages, bag), lambda bag: record(drive, scans, bag)))
+    writers = map(into_a_new_bag, (lambda bag: write_alone(messages, bag), lambda bag: record(offline, scans, bag)))
     times_ms = medians_ms(wall(lambda: step_alone(sim, scans)), *writers, rounds=1, repeats=3)
     step_ms, write_ms, record_ms = (each / scans for each in times_ms)
     size_mb = sum(len(message.data) for message in messages) / scans / 1e6

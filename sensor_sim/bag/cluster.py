@@ -1,4 +1,4 @@
-"""A drive split by time over a Dask cluster. Workers send their messages back, so only the inputs are shared."""
+"""A run split by time over a Dask cluster. Workers send their messages back, so only the inputs are shared."""
 
 import asyncio
 import logging
@@ -7,11 +7,12 @@ import signal
 import threading
 import uuid
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
-from sensor_sim.bag.drive import Batch, Drive, Recipe
+from sensor_sim.bag.offline import Batch, OfflineRun
 from sensor_sim.errors import SensorSimError
 from sensor_sim.wire.messages import Cdr, Topic
 
@@ -67,15 +68,16 @@ def dask_setup(_: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def shared_batches(client: Any, recipe: Recipe, start_ns: int, end_ns: int) -> Iterator[Batch]:
-    """The same messages as `Drive.batches`, in order. Dask runs a share again if its worker dies."""
+def shared_batches(client: Any, run: OfflineRun, start_ns: int, end_ns: int) -> Iterator[Batch]:
+    """The same messages as `run.batches`, in order. Dask runs a share again if its worker dies."""
     job, share_ns, next_ns = uuid.uuid4().hex, FIRST_SHARE_NS, start_ns
     pending: deque[tuple[int, Any]] = deque()
+    load = partial(OfflineRun, run.config, run.patterns, run.tick_ns)
     latched: dict[Topic, Cdr] = {}
     while pending or next_ns < end_ns:
         while next_ns < end_ns and len(pending) < SHARES_PER_WORKER * max(1, sum(client.nthreads().values())):
-            until_ns = min(end_ns, ((next_ns + share_ns) // recipe.tick_ns + 1) * recipe.tick_ns)
-            pending.append((next_ns, client.submit(_share, job, recipe, next_ns, until_ns, start_ns, pure=False)))
+            until_ns = min(end_ns, ((next_ns + share_ns) // run.tick_ns + 1) * run.tick_ns)
+            pending.append((next_ns, client.submit(_share, job, load, next_ns, until_ns, start_ns, pure=False)))
             next_ns = until_ns
         from_ns, future = pending.popleft()
         batch = _result(client, future)
@@ -101,9 +103,9 @@ def _result(client: Any, future: Any) -> Batch:
         raise SensorSimError(f"the Dask cluster failed: {type(error).__name__}: {error}") from None
 
 
-def _share(job: str, recipe: Recipe, start_ns: int, end_ns: int, drive_start_ns: int) -> Batch:
+def _share(job: str, load: Callable[[], OfflineRun], start_ns: int, end_ns: int, run_start_ns: int) -> Batch:
     if getattr(_worker, "job", None) != job:
-        _worker.job = _worker.drive = None  # frees the last job's stage first
-        _worker.job, _worker.drive = job, Drive(recipe)
-    batches = _worker.drive.batches(start_ns, end_ns, drive_start_ns)
+        _worker.job = _worker.run = None  # frees the last job's stage first
+        _worker.job, _worker.run = job, load()
+    batches = _worker.run.batches(start_ns, end_ns, run_start_ns)
     return Batch(end_ns, [message for batch in batches for message in batch.messages])

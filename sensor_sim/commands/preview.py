@@ -2,10 +2,11 @@
 
 import argparse
 import logging
+from pathlib import Path
 
-from sensor_sim.bag.drive import Drive
+from sensor_sim.bag.offline import OfflineRun
 from sensor_sim.bag.picture import Cloud, clouds_of, draw
-from sensor_sim.commands.drive_arguments import add_drive_arguments, count, recipe_of
+from sensor_sim.commands.offline_arguments import add_offline_arguments, count, offline_config
 from sensor_sim.errors import SensorSimError
 from sensor_sim.sensors.schedule import Schedule
 
@@ -16,7 +17,8 @@ MAX_WIDTH = 4096
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_drive_arguments(parser, "the picture, such as scans.png")
+    add_offline_arguments(parser)
+    parser.add_argument("output", type=Path, help="the picture, such as scans.png")
     parser.add_argument("--width", type=count, default=1280, metavar="PIXELS", help="of a 16:9 picture")
 
 
@@ -25,8 +27,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise SensorSimError(f"the picture {arguments.output} must end in one of {', '.join(SUFFIXES)}")
     if arguments.width > MAX_WIDTH:
         raise SensorSimError(f"--width is {arguments.width}; the limit is {MAX_WIDTH}")
-    drive = Drive(recipe_of(arguments))
-    clouds = _first_scans(drive, drive.span(arguments.start, 1e-9)[0])
+    offline = OfflineRun(offline_config(arguments))
+    clouds = _first_scans(offline, offline.span(arguments.start, 1e-9)[0])
     try:
         draw(clouds, arguments.width, max(arguments.width * 9 // 16, 1)).save(arguments.output)
     except OSError as error:
@@ -35,12 +37,12 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _first_scans(drive: Drive, start_ns: int) -> list[Cloud]:
-    sim = drive.sim
+def _first_scans(offline: OfflineRun, start_ns: int) -> list[Cloud]:
+    sim = offline.sim
     schedules = {key: product.profile.schedule for key, product in sim.products.items() if product.runs}
     clouds: dict[str, list[Cloud]] = {}
     for first_ns, end_ns in sorted({_first_window(schedule, start_ns) for schedule in schedules.values()}):
-        if reasons := drive.rig.poses.missing(first_ns, end_ns):
+        if reasons := offline.rig.poses.missing(first_ns, end_ns):
             raise SensorSimError("; ".join(reasons))
         sim.reset_ns(first_ns)
         for key, output in sim.step_to_ns(end_ns).items():

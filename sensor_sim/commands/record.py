@@ -12,11 +12,10 @@ from pathlib import Path
 from tqdm import tqdm
 
 from sensor_sim.bag.cluster import connect, shared_batches
-from sensor_sim.bag.drive import TICK_NS, Batch, Drive
+from sensor_sim.bag.offline import TICK_NS, Batch, OfflineRun
 from sensor_sim.bag.writer import BagWriter, refuse_existing
 from sensor_sim.cli import INTERRUPTED
-from sensor_sim.commands.drive_arguments import add_drive_arguments, count, recipe_of, seconds
-from sensor_sim.rig.settings import topic_name
+from sensor_sim.commands.offline_arguments import add_offline_arguments, count, offline_config, seconds
 from sensor_sim.wire.messages import Spliced, Topic
 
 logger = logging.getLogger(__name__)
@@ -24,18 +23,11 @@ logger = logging.getLogger(__name__)
 PROGRESS = "{l_bar}{bar}| {n:.1f} of {total:.1f} s [{elapsed}<{remaining}]"
 
 
-def namespace(word: str) -> str:
-    try:
-        return "/" + (word.strip("/") and topic_name(word.strip("/")))
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(f"'{word}' is not a namespace: {error}") from None
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_drive_arguments(parser, "the bag: a folder that does not exist yet")
+    add_offline_arguments(parser)
+    parser.add_argument("output", type=Path, help="the bag: a folder that does not exist yet")
     parser.add_argument("--duration", type=seconds, metavar="S", help="by default, that of the poses or the animation")
     parser.add_argument("--topics", nargs="+", default=[], metavar="PATTERN", help="only these, such as '*/points' /tf")
-    parser.add_argument("--namespace", type=namespace, default="/", help="of the sensors' topics")
     parser.add_argument("--clock-hz", type=count, default=10**9 // TICK_NS, metavar="HZ", help="the rate of /clock")
     cluster = parser.add_mutually_exclusive_group()
     cluster.add_argument("--workers", type=count, metavar="N", help="split the time over N local Dask processes")
@@ -45,16 +37,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     refuse_existing(arguments.output)  # before the stage takes its time to load
     tick_ns = max(10**9 // arguments.clock_hz, 1)
-    recipe = recipe_of(arguments, arguments.namespace, topics=tuple(arguments.topics), tick_ns=tick_ns)
-    drive = Drive(recipe)
-    start_ns, end_ns = drive.span(arguments.start, arguments.duration)
+    offline = OfflineRun(offline_config(arguments), arguments.topics, tick_ns)
+    start_ns, end_ns = offline.span(arguments.start, arguments.duration)
     with ExitStack() as stack:
-        batches = drive.batches(start_ns, end_ns, start_ns)
+        batches = offline.batches(start_ns, end_ns, start_ns)
         if arguments.workers or arguments.scheduler:
             client = stack.enter_context(connect(arguments.workers, arguments.scheduler))
-            batches = shared_batches(client, recipe, start_ns, end_ns)
-        reached_ns, seen = _write(batches, arguments.output, recipe.namespace, start_ns, end_ns)
-    chosen = [each.topic for each in drive.wire.outputs if each.topic in drive.topics]
+            batches = shared_batches(client, offline, start_ns, end_ns)
+        reached_ns, seen = _write(batches, arguments.output, arguments.namespace, start_ns, end_ns)
+    chosen = [each.topic for each in offline.wire.outputs if each.topic in offline.topics]
     if silent := [topic.name for topic in chosen if topic not in seen]:
         logger.warning("no whole scan fell in this time for %s", ", ".join(silent))
     if blind := [topic.name for topic in chosen if not seen.get(topic, True)]:

@@ -19,7 +19,7 @@ from sensor_sim.rig.overrides import attribute_edits, parameter_name
 from sensor_sim.rig.parameters import dotted_parameters, read_parameters
 from sensor_sim.rig.poses import PoseTree
 from sensor_sim.rig.settings import Follow, SensorSettings, read_settings
-from sensor_sim.rig.trajectory import is_bag, read_bag, read_tum
+from sensor_sim.rig.trajectory import read_tum
 from sensor_sim.rigid import Floats
 from sensor_sim.scene.stage import open_stage
 from sensor_sim.sensors.attributes import Attribute, Authored
@@ -77,11 +77,8 @@ class Rig:
         reserved = [*self._mounted.values(), self.options.world_frame, STAGE_FRAME, "follow", "qos_overrides"]
         return distinct_names(set(sensor_paths) - self._mounted.keys(), reserved) | self._mounted
 
-    def replay(self, path: Path, stage: Usd.Stage, namespace: str = "/") -> None:
-        """Takes poses from a bag, or from a TUM file if there is just one thing that they can move."""
-        if is_bag(path):
-            read_bag(path, self.poses, self.follows, namespace)
-            return
+    def follow_trajectory(self, path: Path, stage: Usd.Stage) -> None:
+        """Takes poses from a TUM file, if there is just one thing that they can move."""
         candidates = [each for each in self.follows if not each.trajectory] or self._bodies(stage)
         if len(candidates) != 1:
             raise SensorSimError(

@@ -1,25 +1,17 @@
-"""Recorded poses: TUM trajectory files and bags."""
+"""TUM trajectory files."""
 
 import math
 import re
-from collections.abc import Iterable
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import Any
 
 from sensor_sim.errors import SensorSimError
-from sensor_sim.rig.poses import PoseTree
-from sensor_sim.rig.settings import Follow
 from sensor_sim.rig.track import Track
 
 COLUMNS = ("t", "x", "y", "z", "qx", "qy", "qz", "qw")
 _CELL = re.compile(r'[^\s,;"#]+')
 LATEST_STAMP_S = 2**31  # of a ROS header
 MAX_TUM_BYTES = 256 << 20
-
-
-def is_bag(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() in (".mcap", ".db3", ".bag")
 
 
 def read_tum(path: Path, track: Track) -> None:
@@ -74,39 +66,3 @@ def _read_row(cells: list[str]) -> tuple[int, list[float]]:
     if not 0 <= values[0] < LATEST_STAMP_S:
         raise ValueError(f"the stamp {cells[0]} must be in seconds, from 0 to {LATEST_STAMP_S}")
     return round(Decimal(cells[0]) * 10**9), values[1:]
-
-
-def read_bag(path: Path, tree: PoseTree, follows: Iterable[Follow], namespace: str = "/") -> None:
-    """Feeds `tree` with a ROS 1 or ROS 2 bag's tf, and with the topics that `follows` name."""
-    from rosbags.highlevel import AnyReader  # slow to import, and rarely needed
-
-    from sensor_sim.wire.messages import TF, TF_STATIC, Topic, typestore
-
-    keys: dict[str, list[str]] = {}
-    for follow in follows:
-        if follow.topic:
-            tree.add_source(follow.key, follow.tf_frame, follow.topic, live=False)
-            keys.setdefault(Topic(follow.topic, "").resolved(namespace), []).append(follow.key)
-    tree.live = False
-    try:
-        with AnyReader([path], default_typestore=typestore()) as bag:
-            if absent := keys.keys() - bag.topics.keys():
-                raise SensorSimError(f"{path} has no topic {', '.join(sorted(absent))}; it has {', '.join(bag.topics)}")
-            connections = [each for each in bag.connections if each.topic in (*keys, TF.name, TF_STATIC.name)]
-            for connection, _, data in bag.messages(connections) if connections else ():
-                message = bag.deserialize(data, connection.msgtype)
-                if connection.topic in keys:
-                    _add_pose(tree, keys[connection.topic], message, connection)
-                else:
-                    tree.add_tf_message(message, static=connection.topic == TF_STATIC.name)
-    except SensorSimError:
-        raise
-    except Exception as error:  # damage within a bag raises whatever its parser trips over
-        raise SensorSimError(f"cannot read the bag {path}: {str(error) or 'it is damaged'}") from None
-
-
-def _add_pose(tree: PoseTree, keys: list[str], message: Any, connection: Any) -> None:
-    if not (hasattr(message, "header") and hasattr(message, "pose")):
-        raise SensorSimError(f"{connection.topic} is a {connection.msgtype}, not an Odometry or a PoseStamped")
-    for key in keys:
-        tree.add_pose_message(key, message)

@@ -11,8 +11,8 @@ from rclpy.serialization import serialize_message
 
 from sensor_sim.outputs import Frame, StepResult
 from sensor_sim.ros.clocks import Clock, OwnClock
-from sensor_sim.ros.logs import Throttle
-from sensor_sim.ros.pacer import Pacer
+from sensor_sim.runner.logs import Throttle
+from sensor_sim.runner.pacer import Pacer
 from sensor_sim.sensors.products import Product
 from sensor_sim.sensors.schedule import NS_PER_S
 from sensor_sim.simulator import Simulator

@@ -8,8 +8,8 @@ from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
 from rclpy.node import Node
 
 from sensor_sim.ros.clocks import Clock, OwnClock
-from sensor_sim.ros.pacer import Pacer
 from sensor_sim.ros.topics import Publishers
+from sensor_sim.runner.pacer import Pacer
 from sensor_sim.sensors.schedule import NS_PER_S
 from sensor_sim.srv import Step
 

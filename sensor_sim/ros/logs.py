@@ -1,30 +1,14 @@
-"""Log lines of a running node."""
+"""Python's log as a node's log."""
 
 import logging
-import math
-import time
-from typing import Any
 
-REPEAT_S = 10.0
-
-
-class Throttle:
-    """Gives each warning at once, and then no more often than every `REPEAT_S`, whatever its values."""
-
-    def __init__(self, logger: logging.Logger) -> None:
-        self._logger = logger
-        self._logged_s: dict[tuple[str, str], float] = {}
-
-    def warn(self, message: str, *values: object, about: str = "") -> None:
-        if time.monotonic() - self._logged_s.get((message, about), -math.inf) >= REPEAT_S:
-            self._logged_s[message, about] = time.monotonic()
-            self._logger.warning(message, *values)
+from rclpy.impl.rcutils_logger import RcutilsLogger
 
 
 class RosHandler(logging.Handler):
     """Sends Python's log records to a node's logger, and so to the console, the log file and /rosout."""
 
-    def __init__(self, ros_logger: Any) -> None:
+    def __init__(self, ros_logger: RcutilsLogger) -> None:
         super().__init__()
         self._ros_logger = ros_logger
 

@@ -11,9 +11,13 @@ from visualization_msgs.msg import Marker, MarkerArray
 
 from sensor_sim.scene.arrays import Instances, Mesh
 from sensor_sim.scene.implicits import tessellate
-from sensor_sim.wire.messages import LATCHED, Message, Topic
+from sensor_sim.wire.messages import CDR_START, LATCHED, Message, Topic
 
 MARKERS = Topic("scene", "visualization_msgs/msg/MarkerArray", LATCHED)
+# A MarkerArray up to its first marker's points, whose sizes depend on its two strings. CDR aligns as C does.
+# The fields: count, stamp, frame_id, ns, id, type and action, pose and scale, color, lifetime, frame_locked, count.
+BEFORE_POINTS = "@I iI I{}s I{}s 3i 10d 4f iI ? I"
+COUNT = struct.Struct("=I")
 BISECTIONS = 24
 CHUNK_TRIANGLES = 1 << 16
 GiveWay = Callable[[], object]  # called between small pieces of work; it blocks while the node has better to do
@@ -81,9 +85,8 @@ def scene_markers(instances: Instances, budget: int, frame_id: str, give_way: Gi
     marker.header.frame_id = frame_id
     marker.scale.x = marker.scale.y = marker.scale.z = marker.pose.orientation.w = 1.0
     marker.color.r, marker.color.g, marker.color.b, marker.color.a = 0.45, 0.47, 0.5, 0.5
-    # One Python object for each corner would hold the interpreter for a second, so they replace a placeholder.
-    marker.points = [Point(x=np.pi, y=np.e, z=np.pi)]
-    before, _, after = serialize_message(MarkerArray(markers=[marker])).partition(
-        struct.pack("=I3d", 1, np.pi, np.e, np.pi)
-    )
-    return Message(MARKERS, 0, b"".join([before, struct.pack("=I", len(corners)), corners.tobytes(), after]))
+    marker.points = [Point()]  # an object for each corner would hold the interpreter for a second
+    data = serialize_message(MarkerArray(markers=[marker]))
+    count_end = len(CDR_START) + struct.calcsize(BEFORE_POINTS.format(len(frame_id.encode()) + 1, len(marker.ns) + 1))
+    head, tail = data[: count_end - COUNT.size], data[count_end + corners[0].nbytes :]
+    return Message(MARKERS, 0, b"".join([head, COUNT.pack(len(corners)), corners.tobytes(), tail]))

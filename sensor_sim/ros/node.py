@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import rclpy
@@ -16,24 +15,25 @@ from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 
 from sensor_sim.errors import SensorSimError
-from sensor_sim.rig import Rig
-from sensor_sim.rig.node_settings import NodeSettings
+from sensor_sim.files import expand_user
+from sensor_sim.rig import Options
 from sensor_sim.rig.parameters import NODE_NAME
 from sensor_sim.rig.values import fill
 from sensor_sim.ros import diagnostics, transport
 from sensor_sim.ros.clocks import Clock, OwnClock, WallClock
 from sensor_sim.ros.lockstep import StepService
-from sensor_sim.ros.logs import RosHandler, Throttle
+from sensor_sim.ros.logs import RosHandler
 from sensor_sim.ros.markers import MARKERS, scene_markers
-from sensor_sim.ros.pacer import Pacer
 from sensor_sim.ros.parameters import SensorParameters, declare_settings
 from sensor_sim.ros.poses import SEARCH_S, PoseFeeds
-from sensor_sim.ros.settings import Arguments
 from sensor_sim.ros.topics import Publishers, subscribe
 from sensor_sim.ros.view import write_view
+from sensor_sim.runner import RunConfig, Runner
+from sensor_sim.runner.config import merge_parameters, split_ros_arguments
+from sensor_sim.runner.logs import Throttle
+from sensor_sim.runner.pacer import Pacer
 from sensor_sim.scene.arrays import Instances
 from sensor_sim.sensors.schedule import NS_PER_S
-from sensor_sim.wire import Wire
 from sensor_sim.wire.messages import CLOCK, Message, Qos, Topic, clock_message
 
 if TYPE_CHECKING:
@@ -52,14 +52,15 @@ class SensorSimNode:
 
     def __init__(self, words: Sequence[str], defaults: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
         """`words` follow `--ros-args`. Their parameters override `defaults`, and `fixed` overrides them."""
-        self._arguments, self._defaults, self._fixed = Arguments(words), defaults, fixed
+        self._assignments, others = split_ros_arguments(words)
+        self._defaults, self._fixed = defaults, fixed
         self._context = rclpy.Context()
         self._recorder: Recorder | None = None
         self._throttle = Throttle(logger)
         self._stop = threading.Event()
         self._between_scans = threading.Event()
         self._between_scans.set()
-        words = [NODE_NAME, "--ros-args", *self._arguments.others]
+        words = [NODE_NAME, "--ros-args", *others]
         try:
             with transport.large_segment():
                 rclpy.init(args=words, context=self._context, signal_handler_options=SignalHandlerOptions.NO)
@@ -75,31 +76,31 @@ class SensorSimNode:
 
     def load(self) -> None:
         """Read the parameters and the stage, compile the kernels, and advertise."""
-        values = {**self._defaults, **self._arguments.parameters(self.node.get_fully_qualified_name()), **self._fixed}
-        self.settings = settings = fill(NodeSettings, values)
-        if not settings.stage:
-            raise SensorSimError("no stage is given: pass its path, or set the parameter `stage`")
-        self.rig = rig = Rig(values)
-        declare_settings(self.node, values, settings, rig.options)
+        given = merge_parameters(self._assignments, self.node.get_fully_qualified_name())
+        values = {**self._defaults, **given, **self._fixed}
+        config = RunConfig(values, self.node.get_namespace())
+        self.settings = settings = config.settings
+        declare_settings(self.node, values, settings, fill(Options, values))
         self._publishers = Publishers(self.node, lossless=settings.clock == "step")
         self._open_clock()
 
-        logger.info("loading %s; a first run also compiles its kernels", settings.stage)
-        self.sim = rig.simulator(Path(settings.stage).expanduser())
-        self.wire = Wire(self.sim, rig, self.node.get_namespace())
+        logger.info("loading %s; a first run also compiles its kernels", settings.stage or "the stage")
+        self.runner = runner = Runner(config)
+        self.sim, self.rig, self.wire = runner.sim, runner.rig, runner.wire
+        self.wire.is_published = lambda topic: self.node.count_publishers(self.node.resolve_topic_name(topic.name)) > 0
         max_lag_s = 0 if isinstance(self.clock, OwnClock) else settings.max_lag
-        self.pacer = Pacer(self.sim, rig, max_lag_s, settings.pose_timeout)
+        self.pacer = Pacer(self.sim, self.rig, max_lag_s, settings.pose_timeout)
         names = {path: name for name, path in self.wire.sensors.items()}
         self._diagnostics = diagnostics.Diagnostics(self.node, self.sim, names, self.clock, self.pacer)
-        SensorParameters(self.node, rig, self.wire.sensors, values, self._retune)
+        SensorParameters(self.node, self.rig, self.wire.sensors, values, self._retune)
         self._publishers.advertise([*self.wire.topics, diagnostics.DIAGNOSTICS])
         self._markers_due = settings.marker_triangles > 0
         if self._markers_due:
             self._publishers.advertise([MARKERS])
-        if settings.clock == "wall" and not rig.options.loop:  # or the animation would have ended decades ago
-            self.sim.scene.set_timeline(time.time_ns() - round(rig.options.stage_time_offset * NS_PER_S))
+        if settings.clock == "wall":
+            runner.start_animation(time.time_ns())
         if settings.rviz_view:
-            write_view(Path(settings.rviz_view), self.wire, rig, self._publishers)
+            write_view(expand_user(settings.rviz_view), self.wire, self.rig, self._publishers)
         self._open_inputs()
         self._report_s, self._search_s = time.monotonic() + diagnostics.PERIOD_S, 0.0
         publishers = [self._publishers.get(output.topic) for output in self.wire.outputs if not output.is_tile]
@@ -209,11 +210,7 @@ class SensorSimNode:
         if from_ns is not None:
             self._throttle.warn("the clock jumped back from %.3f s to %.3f s", from_ns / NS_PER_S, to_ns / NS_PER_S)
             self.rig.poses.clear((from_ns + to_ns) // 2)
-        options, duration_ns = self.rig.options, self.sim.scene.duration_ns
-        is_over = 0 < duration_ns <= to_ns + options.stage_time_offset * NS_PER_S
-        if is_over and not options.loop and self.settings.clock == "external":
-            message = "the clock reads %.0f s, so the stage's animation is over; set `loop`, or `stage_time_offset`"
-            self._throttle.warn(message, to_ns / NS_PER_S)
+        self.runner.begin(to_ns)
         self.pacer.restart(to_ns)
 
     def _send(self, message: Message) -> None:

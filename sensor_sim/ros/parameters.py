@@ -44,15 +44,12 @@ def declare(node: Node, entries: Iterable[tuple[str, Any, str]], read_only: bool
 
 
 def declare_settings(node: Node, values: Mapping[str, Any], *tables: Any) -> None:
-    """Declare the fields of settings dataclasses and the QoS overrides, and warn of any other undotted name."""
+    """Declare the fields of settings dataclasses and the QoS overrides."""
     known = [(row.name, getattr(table, row.name), row.metadata["doc"]) for table in tables for row in fields(table)]
     overrides = [
         (name, _policy(name, value), "") for name, value in values.items() if name.startswith("qos_overrides.")
     ]
     declare(node, known + overrides, read_only=True)
-    for name in values:
-        if "." not in name and not node.has_parameter(name):
-            logger.warning("there is no parameter %s%s", name, suggestion(name, [entry[0] for entry in known]))
 
 
 def _policy(name: str, value: Any) -> str | int:

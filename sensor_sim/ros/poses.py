@@ -8,8 +8,8 @@ from rclpy.node import Node
 from rclpy.qos import ReliabilityPolicy
 
 from sensor_sim.rig import Rig
-from sensor_sim.ros.logs import Throttle
 from sensor_sim.ros.topics import subscribe
+from sensor_sim.runner.logs import Throttle
 from sensor_sim.wire.messages import TF, TF_STATIC, Qos, Topic
 
 logger = logging.getLogger(__name__)

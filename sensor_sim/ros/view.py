@@ -58,5 +58,5 @@ def write_view(path: Path, wire: Wire, rig: Rig, publishers: Publishers) -> None
         "Views": {"Current": camera},
     }
     panels = [{"Class": "rviz_common/Displays", "Name": "Displays"}]
-    with path.expanduser().open("x") as file:
+    with path.open("x") as file:
         yaml.safe_dump({"Panels": panels, "Visualization Manager": manager}, file, sort_keys=False)

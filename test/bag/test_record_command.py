@@ -16,8 +16,9 @@ from stages import distance_to_room
 
 from sensor_sim.bag import BagWriter
 from sensor_sim.bag.cluster import connect, shared_batches
-from sensor_sim.bag.drive import Drive, Recipe
+from sensor_sim.bag.offline import OfflineRun
 from sensor_sim.cli import main
+from sensor_sim.runner import RunConfig
 from sensor_sim.wire.messages import Message, Topic
 
 
@@ -96,13 +97,13 @@ def test_the_namespace_chooses_among_a_files_robots(record, tmp_path, capsys):
 
 @pytest.mark.parametrize("error", [MemoryError(), RuntimeError("can't start new thread")])
 def test_running_out_of_memory_is_one_line_and_leaves_a_readable_bag(record, monkeypatch, capsys, error):
-    batches = Drive.batches
+    batches = OfflineRun.batches
 
     def failing(*arguments):
         yield from itertools.islice(batches(*arguments), 50)
         raise error
 
-    monkeypatch.setattr(Drive, "batches", failing)
+    monkeypatch.setattr(OfflineRun, "batches", failing)
     assert_whole_scans(record(status=1))
     assert capsys.readouterr().err.splitlines()[-1].startswith("sensor-sim: out of memory")
 
@@ -158,8 +159,8 @@ def test_a_cluster_gives_one_processs_messages_although_a_worker_dies(record, wo
     pytest.importorskip("distributed")
     expected = read_bag(record("--start", "0.3", "--duration", "3", "-p", "ground_truth:=true"))
     with connect(2, None) as client:
-        found, recipe = [], Recipe(world, {"device": device, "ground_truth": True})
-        for share, batch in enumerate(shared_batches(client, recipe, 300_000_000, 3_300_000_000)):
+        found, run = [], OfflineRun(RunConfig({"stage": world, "device": device, "ground_truth": True}))
+        for share, batch in enumerate(shared_batches(client, run, 300_000_000, 3_300_000_000)):
             found += [(each.topic.resolved(), each.time_ns, each.data) for each in batch.messages]
             if share == 0:
                 os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)

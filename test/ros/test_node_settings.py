@@ -8,7 +8,7 @@ from sensor_sim import SensorSimError
 from sensor_sim.rig.node_settings import NodeSettings
 from sensor_sim.rig.values import fill
 from sensor_sim.ros import transport
-from sensor_sim.ros.settings import Arguments
+from sensor_sim.runner.config import merge_parameters, split_ros_arguments
 from sensor_sim.scene.arrays import Instances, Mesh
 
 
@@ -33,19 +33,19 @@ def test_later_values_win_and_those_of_other_nodes_are_left(tmp_path):
         "-r",
         "a:=b",
     ]
-    arguments = Arguments(words)
-    assert arguments.parameters("/a/left") == {"seed": 2, "loop": True, "stage": str(tmp_path / "world.usda")}
-    assert arguments.parameters("/right")["seed"] == "9"
-    assert arguments.others == ["-r", "a:=b"]
+    assignments, others = split_ros_arguments(words)
+    assert merge_parameters(assignments, "/a/left") == {"seed": 2, "loop": True, "stage": str(tmp_path / "world.usda")}
+    assert merge_parameters(assignments, "/right")["seed"] == "9"
+    assert others == ["-r", "a:=b"]
 
 
 def test_a_file_for_another_node_is_warned_of_and_a_dumps_empty_values_are_passed_over(tmp_path, caplog):
     (tmp_path / "dump.yaml").write_text(
         "/sensor_sim: {ros__parameters: {seed: 3, lidar: {encryption: {params: null}}}}"
     )
-    arguments = Arguments(["--params-file", str(tmp_path / "dump.yaml")])
-    assert arguments.parameters("/sensor_sim") == {"seed": 3}
-    assert arguments.parameters("/robot/sensor_sim") == {}
+    assignments = [("--params-file", str(tmp_path / "dump.yaml"))]
+    assert merge_parameters(assignments, "/sensor_sim") == {"seed": 3}
+    assert merge_parameters(assignments, "/robot/sensor_sim") == {}
     assert "sets nothing for the node /robot/sensor_sim" in caplog.text
 
 
@@ -82,6 +82,20 @@ def test_markers_keep_the_largest_triangles_within_the_budget(ros, budget):
     everything = [meshes[k].points[triangles] @ t[:, :3].T + t[:, 3] for k, t in zip(shape, transform, strict=True)]
     expected = areas(np.concatenate(everything))[:budget]
     assert areas(largest_triangles(instances, budget)) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("frame_id", ["w" * length for length in range(1, 9)] + ["gelände"])
+def test_ros_reads_the_markers_points_whatever_the_frames_name(ros, frame_id):
+    from rclpy.serialization import deserialize_message
+
+    from sensor_sim.ros.markers import MARKERS, scene_markers
+
+    mesh = Mesh(np.diag([1, 2, 3]).astype(np.float32), np.array([[0, 1, 2]], np.int32))
+    instances = Instances((mesh,), np.zeros(1, np.int32), np.eye(3, 4)[None], *[np.zeros(1, np.int32)] * 4)
+    data = scene_markers(instances, 10, frame_id, lambda: None).data
+    (marker,) = deserialize_message(data, ros.message_class(MARKERS.type)).markers
+    assert [(point.x, point.y, point.z) for point in marker.points] == [(1, 0, 0), (0, 2, 0), (0, 0, 3)]
+    assert (marker.header.frame_id, marker.frame_locked, marker.colors, marker.text) == (frame_id, True, [], "")
 
 
 def test_record_takes_a_path_or_false_and_never_makes_a_bag_named_true():

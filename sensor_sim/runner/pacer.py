@@ -11,7 +11,7 @@ from pxr import Sdf
 
 from sensor_sim.outputs import StepResult
 from sensor_sim.rig import Rig
-from sensor_sim.ros.logs import Throttle
+from sensor_sim.runner.logs import Throttle
 from sensor_sim.sensors.schedule import NS_PER_S, Schedule
 from sensor_sim.simulator import Simulator
 

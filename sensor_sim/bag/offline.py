@@ -1,0 +1,69 @@
+"""A run with no clock to follow, stepped flat out."""
+
+import fnmatch
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sensor_sim.errors import SensorSimError, listed
+from sensor_sim.rig.trajectory import LATEST_STAMP_S
+from sensor_sim.runner import RunConfig, Runner
+from sensor_sim.wire.messages import CLOCK, Message, Topic, clock_message
+
+TICK_NS = 10_000_000  # between the messages on /clock
+
+
+@dataclass
+class Batch:
+    end_ns: int
+    messages: list[Message]
+
+
+class OfflineRun(Runner):
+    def __init__(self, config: RunConfig, patterns: Sequence[str] = (), tick_ns: int = TICK_NS) -> None:
+        """`patterns` choose among the topics' full names; all are written by default."""
+        super().__init__(config)
+        if not any(product.runs for product in self.sim.products.values()):
+            raise SensorSimError(f"{self.settings.stage} has no sensor that runs; add one with a rig (--params-file)")
+        self.patterns, self.tick_ns = patterns, tick_ns
+        self.topics = self._chosen_topics()
+
+    def span(self, start_s: float, duration_s: float | None) -> tuple[int, int]:
+        """The times to cover. They count from the first pose, and by default end with the poses or the animation."""
+        poses = self.rig.poses.span()
+        start_ns = round(start_s * 1e9) + (poses[0] if poses else 0)
+        end_ns = poses[1] if poses else self.sim.scene.duration_ns
+        if duration_s is not None:
+            end_ns = start_ns + round(duration_s * 1e9)
+        if reasons := self.rig.poses.missing(start_ns, max(start_ns, end_ns)):
+            advice = "" if self.config.poses else "; give them with --poses"
+            raise SensorSimError("; ".join(reasons) + advice)
+        if end_ns <= start_ns:
+            raise SensorSimError("give a --duration: there is no animation, and there are no poses, to take it from")
+        if end_ns >= LATEST_STAMP_S * 10**9:
+            raise SensorSimError(f"the end, {end_ns / 1e9:g} s, is past what a ROS stamp holds ({LATEST_STAMP_S} s)")
+        self.begin(start_ns)
+        return start_ns, end_ns
+
+    def batches(self, start_ns: int, end_ns: int, run_start_ns: int) -> Iterator[Batch]:
+        """The messages of part of a run. Steps end at multiples of the tick, so any split gives the same ones."""
+        sim, tick_ns, wanted = self.sim, self.tick_ns, self.topics.__contains__
+        sim.seek_ns(start_ns)
+        self.wire.repeat_latched()
+        while sim.time_ns < end_ns:
+            result = sim.step_to_ns(min(end_ns, sim.time_ns - sim.time_ns % tick_ns + tick_ns))
+            messages = [clock_message(result.end_ns)] if wanted(CLOCK) else []
+            if due := [output for output in result.values() if output.frames]:
+                for output in due:  # a scan that was under way when the run started lacks poses
+                    output.frames = [frame for frame in output.frames if frame.scan.timestamp_ns >= run_start_ns]
+                messages += [message for message in self.wire.messages(result, wanted) if wanted(message.topic)]
+            yield Batch(result.end_ns, messages)
+
+    def _chosen_topics(self) -> set[Topic]:
+        names = {topic.resolved(self.config.namespace): topic for topic in (CLOCK, *self.wire.topics)}
+        chosen: set[Topic] = set()
+        for pattern in self.patterns or ("*",):
+            matches = fnmatch.filter(names, Topic(pattern, "").resolved("/"))
+            if not matches:
+                raise SensorSimError(f"no topic matches '{pattern}'; there are {listed(names, at_most=30)}")
+            chosen.update(names[name] for name in matches)
+        return chosen

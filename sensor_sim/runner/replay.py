@@ -1,0 +1,57 @@
+"""Recorded poses that stand in for live ones: a bag, or a TUM file."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pxr import Usd
+
+from sensor_sim.errors import SensorSimError, listed
+from sensor_sim.rig import Rig
+from sensor_sim.rig.poses import PoseTree
+from sensor_sim.rig.settings import Follow
+from sensor_sim.wire.messages import TF, TF_STATIC, Topic, typestore
+
+
+def replay(path: Path, rig: Rig, stage: Usd.Stage, namespace: str) -> None:
+    """Gives a rig that is not yet mounted the poses in a bag or a TUM file."""
+    if path.is_dir() or path.suffix.lower() in (".mcap", ".db3", ".bag"):
+        _read_bag(path, rig.poses, rig.follows, namespace)
+    else:
+        rig.follow_trajectory(path, stage)
+
+
+def _read_bag(path: Path, tree: PoseTree, follows: Iterable[Follow], namespace: str) -> None:
+    """Feeds `tree` with a ROS 1 or ROS 2 bag's tf, and with the topics that `follows` name."""
+    from rosbags.highlevel import AnyReader  # slow to import, and rarely needed
+
+    keys: dict[str, list[str]] = {}
+    for follow in follows:
+        if follow.topic:
+            tree.add_source(follow.key, follow.tf_frame, follow.topic, live=False)
+            keys.setdefault(Topic(follow.topic, "").resolved(namespace), []).append(follow.key)
+    tree.live = False
+    try:
+        with AnyReader([path], default_typestore=typestore()) as bag:
+            if absent := keys.keys() - bag.topics.keys():
+                raise SensorSimError(
+                    f"{path} has no topic {listed(sorted(absent))}; it has {listed(bag.topics, at_most=30)}"
+                )
+            connections = [each for each in bag.connections if each.topic in (*keys, TF.name, TF_STATIC.name)]
+            for connection, _, data in bag.messages(connections) if connections else ():
+                message = bag.deserialize(data, connection.msgtype)
+                if connection.topic in keys:
+                    _add_pose(tree, keys[connection.topic], message, connection)
+                else:
+                    tree.add_tf_message(message, static=connection.topic == TF_STATIC.name)
+    except SensorSimError:
+        raise
+    except Exception as error:  # damage within a bag raises whatever its parser trips over
+        raise SensorSimError(f"cannot read the bag {path}: {str(error) or 'it is damaged'}") from None
+
+
+def _add_pose(tree: PoseTree, keys: list[str], message: Any, connection: Any) -> None:
+    if not (hasattr(message, "header") and hasattr(message, "pose")):
+        raise SensorSimError(f"{connection.topic} is a {connection.msgtype}, not an Odometry or a PoseStamped")
+    for key in keys:
+        tree.add_pose_message(key, message)
