@@ -1,13 +1,16 @@
 """What the radar's kernels are given. 4-tuples are by axis: range, velocity, azimuth, elevation.
 
-A place in the cube is measured in turns of each axis, that is in shares of its unambiguous interval: from 0 to 1 in
+A place in the cube is measured in turns of each axis, that is in fractions of its unambiguous interval: from 0 to 1 in
 range, and from -1/2 to 1/2 elsewhere. Aliasing is then the dropping of whole turns.
 """
 
 import numpy as np
 
 from sensor_sim.compute import Array, Field, Input, Nested, Struct
+from sensor_sim.outputs.channels import tensor_struct
 
+CHANNELS = ("Coordinates", "RCS", "RadialVelocityMs", "TimeOffsetNs", "Flags")
+REQUESTED_CHANNELS = ("InstanceId", "ClassId", "Ghost")
 MAX_DETECTIONS = 2500
 WORKERS = 2**16  # indices of a kernel that strides over a list whose length only the device knows
 LOWEST_TURNS = (0.0, -0.5, -0.5, -0.5)
@@ -96,20 +99,11 @@ class Cube(Struct):
     winners = Array(np.int32)  # [MAX_DETECTIONS]: peaks by rank
 
 
-class Output(Struct):
-    """One frame's tensors. Each holds MAX_DETECTIONS entries, zero past the count."""
+class Output(tensor_struct(("Counts", *CHANNELS, *REQUESTED_CHANNELS))):  # type: ignore[misc]
+    """One frame's tensors. Each holds MAX_DETECTIONS entries, zero past the count; `Coordinates` is [3, those]."""
 
-    counts = Array(np.int32)
-    coordinates = Array(np.float32)  # [3, detections], as the sensor presents them
-    points = Array(np.float32)  # [detections, 3]: Cartesian, in the presented frame
-    sensor_points = Array(np.float32)  # and in the sensor's
-    rcs = Array(np.float32)
-    velocities = Array(np.float32)
-    time_offsets = Array(np.int32)
-    flags = Array(np.uint8)
-    instance_ids = Array(np.uint32)
-    class_ids = Array(np.uint32)
-    ghosts = Array(np.uint8)
+    Points = Array(np.float32)  # [detections, 3]: Cartesian, in the presented frame
+    SensorPoints = Array(np.float32)  # and in the sensor's
 
 
 class Presentation(Struct):

@@ -8,14 +8,14 @@ from sensor_sim.compute import random_key
 from sensor_sim.outputs import Frame, RenderVar
 from sensor_sim.outputs.memory import Pool
 from sensor_sim.radar import pipeline
-from sensor_sim.radar.aiming import MAX_TARGETS
-from sensor_sim.radar.arguments import KEPT, LOST, MAX_DETECTIONS, TALLIES, Cube, Settings
+from sensor_sim.radar.arguments import CHANNELS, KEPT, LOST, MAX_DETECTIONS, REQUESTED_CHANNELS, TALLIES, Cube, Settings
 from sensor_sim.radar.attributes import OLDER_TABLE, RADAR_TABLE, SCAN_TABLE, SHARED_TABLE
-from sensor_sim.radar.output import LAYOUT, RadarScan, output_into
+from sensor_sim.radar.output.scan import LAYOUT, RadarScan, output_into
 from sensor_sim.radar.profile import RadarProfile, is_from_isaac, read_profile
-from sensor_sim.radar.rays import Job
-from sensor_sim.radar.settings import at_entry, material_table, scan_settings, to_turns
-from sensor_sim.sensors.model import GROUND_TRUTH, NEVER_NS, Modality, Model, Sensor, Setup
+from sensor_sim.radar.propagation.aiming import MAX_TARGETS
+from sensor_sim.radar.propagation.rays import Job
+from sensor_sim.radar.settings.tables import at_entry, material_table, scan_settings, to_turns
+from sensor_sim.sensors.model import NEVER_NS, Modality, Model, Sensor, Setup
 from sensor_sim.sensors.reference import OWN_TABLE
 from sensor_sim.trace import anchor_near
 from sensor_sim.trace.bounds import instance_count
@@ -186,7 +186,7 @@ MODEL = Model(
     tables=(SHARED_TABLE, RADAR_TABLE, SCAN_TABLE, OLDER_TABLE, OWN_TABLE),
     read=read_profile,
     start=Radar,
-    channels=("Coordinates", "RCS", "RadialVelocityMs", "TimeOffsetNs", "Flags"),
-    requested_channels=(*GROUND_TRUTH, "Ghost"),
+    channels=CHANNELS,
+    requested_channels=REQUESTED_CHANNELS,
     is_from_isaac=is_from_isaac,
 )

@@ -4,19 +4,21 @@ import math
 from collections.abc import Sequence
 
 from sensor_sim.compute import Backend, Launch, padded
-from sensor_sim.radar import aiming, cube, fast, maps, presentation, waveform
 from sensor_sim.radar.arguments import BANDS, MAX_DETECTIONS, TALLIES, WORKERS, Cube
+from sensor_sim.radar.output import presentation
+from sensor_sim.radar.processing import cube, fast, maps, waveform
 from sensor_sim.radar.profile import RadarProfile, ScanConfig
-from sensor_sim.radar.propagation import propagate
-from sensor_sim.radar.rays import AIMED_RAYS, TILE
-from sensor_sim.radar.settings import cube_cells, forced_echo_arrives
+from sensor_sim.radar.propagation import aiming
+from sensor_sim.radar.propagation.paths import propagate
+from sensor_sim.radar.propagation.rays import AIMED_RAYS, TILE
+from sensor_sim.radar.settings.tables import cube_cells, forced_echo_arrives
 
 _FEWEST_SLOTS, _MOST_SLOTS = 2**10, 2**22
 _COARSE_CELLS = 2**28  # in a cube like the default, most echoes share their cell with others
 
 
 def allocate(profile: RadarProfile, backend: Backend) -> Cube:
-    """An empty cube that is large enough for each of the scans."""
+    """Allocate an empty cube that is large enough for each of the scans."""
     scans = profile.scans
     slots = max(_slots(scan, profile.depth) for scan in scans)
     peaks = min(slots, max(slots // 4, 2**16))
@@ -42,7 +44,7 @@ def allocate(profile: RadarProfile, backend: Backend) -> Cube:
 
 
 def _slots(scan: ScanConfig, depth: int) -> int:
-    """Twice the cells that can be filled; or, where that is very many, several times what scenes do fill."""
+    """The size of the hash table: twice the cells that can be filled, or several times what real scenes fill."""
     rays, cells = math.prod(scan.rays), math.prod(cube_cells(scan))
     possible = 2 * min(cells, 2 * depth * (rays + 2 * aiming.MAX_TARGETS * AIMED_RAYS))
     usual = 2**19 if cells <= _COARSE_CELLS else 2**20
@@ -51,7 +53,7 @@ def _slots(scan: ScanConfig, depth: int) -> int:
 
 
 def grid_rays(scan: ScanConfig) -> int:
-    """The indices that the even grid takes, in whole tiles and packets."""
+    """How many kernel indices the even grid of rays takes, in whole tiles and packets."""
     return padded(math.prod(-(-count // TILE) * TILE for count in scan.rays))
 
 

@@ -86,7 +86,7 @@ def _fresnel(material: Material, cosine: Value) -> Value:
 
 @formula
 def _coherence(material: Material, cosines: Value) -> Value:
-    """The share of the reflected power that keeps its phase, given the sum of the cosines in and out."""
+    """The fraction of the reflected power that keeps its phase, given the sum of the cosines in and out."""
     return exp(-((material.roughness * cosines) ** 2))
 
 
@@ -112,16 +112,16 @@ def continued(tube: Tube, patch: Patch, material: Material) -> tuple[Tube, Value
         fan + 2 * (turn * cosine - normal * (dot(fan, normal) + dot(tube.direction, turn)))
         for fan, turn in zip(tube.fans, patch.turns, strict=True)
     )
-    turned = Tube(normalized(tube.direction + normal * (2 * cosine)), patch.edges, fans)
+    bounced = Tube(normalized(tube.direction + normal * (2 * cosine)), patch.edges, fans)
     return (
-        select(reflects, turned, tube._replace(offsets=patch.edges)),
+        select(reflects, bounced, tube._replace(offsets=patch.edges)),
         select(reflects, reflected, sqrt(through)),
         reflects,
     )
 
 
 def _product(a: Pair, b: Pair) -> Pair:
-    """Of two complex numbers."""
+    """Multiply two complex numbers."""
     return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
 
 

@@ -1,12 +1,9 @@
 """From the listed peaks to a frame's tensors: ranking, measurement noise and the frame of reference."""
 
-import math
-
 from sensor_sim.compute import (
     Value,
     Vec,
     any_lane,
-    atan2,
     clamp,
     dot,
     f32,
@@ -14,17 +11,16 @@ from sensor_sim.compute import (
     from_bits,
     i32,
     kernel,
-    length,
     maximum,
     minimum,
     select,
     spread,
-    sqrt,
 )
+from sensor_sim.compute.spherical import spherical_deg
 from sensor_sim.outputs.frames import VALID
 from sensor_sim.radar.arguments import KEPT, LOST, MAX_DETECTIONS, Cube, Presentation
-from sensor_sim.radar.cube import root_of_rest
-from sensor_sim.radar.detection import MEASUREMENT_DRAW, normals, outranks, peak_count
+from sensor_sim.radar.processing.cube import cos_from_sin
+from sensor_sim.radar.processing.detection import MEASUREMENT_DRAW, normals, outranks, peak_count
 
 
 @kernel(lanes=True, grain=16384)
@@ -51,8 +47,8 @@ def _noisy(cube: Cube, peak: Value) -> tuple[Vec, Value]:
     terms = zip(cube.peaks.quad(2 * peak + 1), settings.noise_means, settings.noise_deviations, draws, strict=True)
     range_m, velocity_mps, lateral, vertical = (true + mean + deviation * draw for true, mean, deviation, draw in terms)
     lateral, vertical = clamp(lateral, -1, 1), clamp(vertical, *settings.elevation_sines)
-    level = root_of_rest(vertical)
-    return Vec(root_of_rest(lateral) * level, lateral * level, vertical) * maximum(range_m, 0), velocity_mps
+    level = cos_from_sin(vertical)
+    return Vec(cos_from_sin(lateral) * level, lateral * level, vertical) * maximum(range_m, 0), velocity_mps
 
 
 @formula
@@ -62,23 +58,20 @@ def _write(job: Presentation, slot: Value, count: Value) -> None:
     sensor_point, velocity_mps = _noisy(cube, peak)
     rows = [job.transform[4 * k : 4 * k + 4] for k in range(3)]
     point = f32(Vec(*(dot(Vec(*row[:3]), sensor_point) + row[3] for row in rows)))
-    degrees = 180 / math.pi
-    level_m = sqrt(point.x**2 + point.y**2)
-    spherical = Vec(atan2(point.y, point.x) * degrees, atan2(point.z, level_m) * degrees, length(point))
-    for axis, coordinate in enumerate(select(job.spherical, spherical, point)):
-        output.coordinates[axis * MAX_DETECTIONS + slot] = select(valid, coordinate, 0)
-        output.points[3 * slot + axis] = select(valid, point[axis], 0)
-        output.sensor_points[3 * slot + axis] = select(valid, sensor_point[axis], 0)
+    for axis, coordinate in enumerate(select(job.spherical, spherical_deg(point), point)):
+        output.Coordinates[axis * MAX_DETECTIONS + slot] = select(valid, coordinate, 0)
+        output.Points[3 * slot + axis] = select(valid, point[axis], 0)
+        output.SensorPoints[3 * slot + axis] = select(valid, sensor_point[axis], 0)
 
     instance_id, class_id, ghost, rcs_bits = cube.peak_labels.quad(peak)
     for tensor, value in (
-        (output.rcs, from_bits(rcs_bits)),
-        (output.velocities, velocity_mps),
-        (output.time_offsets, 0),
-        (output.flags, VALID),
-        (output.instance_ids, instance_id),
-        (output.class_ids, class_id),
-        (output.ghosts, ghost),
+        (output.RCS, from_bits(rcs_bits)),
+        (output.RadialVelocityMs, velocity_mps),
+        (output.TimeOffsetNs, 0),
+        (output.Flags, VALID),
+        (output.InstanceId, instance_id),
+        (output.ClassId, class_id),
+        (output.Ghost, ghost),
     ):
         tensor[slot] = select(valid, value, 0)
 
@@ -89,6 +82,6 @@ def present(job: Presentation, slot: Value) -> None:
     count = minimum(tally[KEPT], MAX_DETECTIONS)
     _write(job, slot, count)
     if slot == 0:
-        job.output.counts[0] = count
+        job.output.Counts[0] = count
         job.worst.atomic_max(KEPT, tally[KEPT])
         job.worst.atomic_max(LOST, tally[LOST])

@@ -24,8 +24,8 @@ from sensor_sim.compute import (
     sqrt,
 )
 from sensor_sim.radar.arguments import AIMS
-from sensor_sim.radar.cube import FAINTEST_M2, Echo, deposit
-from sensor_sim.radar.rays import (
+from sensor_sim.radar.processing.cube import FAINTEST_M2, Echo, deposit
+from sensor_sim.radar.propagation.rays import (
     EVEN,
     TILE,
     Bearing,
@@ -38,7 +38,15 @@ from sensor_sim.radar.rays import (
     material_of,
     ray_from,
 )
-from sensor_sim.radar.scattering import Patch, Tube, continued, curvature_squared, footprint, scatter, transmission
+from sensor_sim.radar.propagation.scattering import (
+    Patch,
+    Tube,
+    continued,
+    curvature_squared,
+    footprint,
+    scatter,
+    transmission,
+)
 from sensor_sim.trace import Surface, nearest, surface_at
 
 _NEAR_M = 0.01
@@ -74,8 +82,11 @@ def _started(job: Job, solid_sr: Value) -> Path:
 
 
 @routine
-def _handed_over(job: Job, grid: Value, instance: Value, mirrors: Value, launched: Vec) -> tuple[Value, Value, Value]:
-    """A tube's grid after a hit, whether the hit is left to another grid, and whether it is on a small target."""
+def _assign_grid(job: Job, grid: Value, instance: Value, mirrors: Value, launched: Vec) -> tuple[Value, Value, Value]:
+    """Decide which grid of rays accounts for a hit, so that a small target is not counted twice.
+
+    Returns the tube's grid after the hit, whether another grid accounts for it, and whether it is on a small target.
+    """
     first_aim = select(instance >= 0, job.first_aim[maximum(instance, 0)], EVEN)
     owner, imaged = select(mirrors == 0, first_aim, EVEN), (mirrors == 1) & (first_aim >= 0)
     if any_lane(imaged):
@@ -97,7 +108,7 @@ def _extended(path: Path, tube: Tube, surface: Surface, patch: Patch, on_face: V
 
 
 @formula
-def _left(path: Path, patch: Patch, factor: Value, reflects: Value) -> Path:
+def _after_surface(path: Path, patch: Patch, factor: Value, reflects: Value) -> Path:
     first = reflects & (path.mirrors == 0)
     return path._replace(
         amplitude=path.amplitude * factor,
@@ -140,7 +151,7 @@ def _echo(job: Job, path: Path, tube: Tube, patch: Patch, surface: Surface, retr
 def _received(
     job: Job, echo: Echo, point: Vec, departure: Bearing, arrival: Bearing, straight: Bearing, power: Value
 ) -> Echo:
-    """`echo` between two bearings, with `power` of it let through. A ghost shows more than a cell from its hit."""
+    """Apply the antennas' gains and a transmittance to an echo. It is a ghost if it shows a cell off its hit."""
     settings, direct_m = job.cube.settings, length(point)
     range_m, *angles = settings.resolution
     ghost = abs(echo.range_m - direct_m) > range_m
@@ -158,8 +169,8 @@ def _received(
 
 
 @routine
-def _let_through(job: Job, target: Vec, live: Value) -> Value:
-    """The share of the power that passes between the sensor and a place."""
+def _transmittance_to(job: Job, target: Vec, live: Value) -> Value:
+    """The fraction of the power that passes between the sensor and a place."""
     far_m = length(target)
     ray = ray_from(job, spread(Vec(0.0, 0.0, 0.0), far_m), target / far_m)  # in lanes, so that `nearest` compiles once
     power, near_m = select(live, 1.0, 0.0), spread(_NEAR_M, far_m)
@@ -177,7 +188,7 @@ def _let_through(job: Job, target: Vec, live: Value) -> Value:
 
 
 @formula
-def _matters(job: Job, echo: Echo, mirrors: Value) -> Value:
+def _is_significant(job: Job, echo: Echo, mirrors: Value) -> Value:
     """Whether an echo is worth its place in the cube. Multipath costs a ray more, so it must be stronger."""
     settings = job.cube.settings
     faintest_m2 = maximum(settings.faintest_m2, settings.faintest_at_1_m * echo.range_m**4)
@@ -187,9 +198,9 @@ def _matters(job: Job, echo: Echo, mirrors: Value) -> Value:
 
 @formula
 def _thinned(path: Path, tube: Tube, index: Value) -> tuple[Path, Tube, Value]:
-    """Rays that two mirrors have scattered are the dearest to trace, so of four weak ones one goes on, twice as wide.
+    """After two mirrors, keep one of every four weak tubes and make it twice as wide, as they are costly to trace.
 
-    That is a launch grid of half the density, over which the windows still sum to 1. Also gives whether to go on.
+    That is a launch grid of half the density, over which the windows still sum to 1. Also returns whether it is kept.
     """
     thins = (path.stride < TILE) & (path.mirrors > 1) & (abs(path.amplitude) * path.stride**2 < _WEAK)
     width = select(thins, 2, 1)
@@ -200,7 +211,7 @@ def _thinned(path: Path, tube: Tube, index: Value) -> tuple[Path, Tube, Value]:
 
 
 @formula
-def _goes_on(path: Path, tube: Tube, normal: Vec, reflects: Value) -> Value:
+def _continues(path: Path, tube: Tube, normal: Vec, reflects: Value) -> Value:
     clears = (dot(tube.direction, normal) > 0) == reflects  # a shading normal can aim it into its own face
     narrow = sum(dot(fan, fan) for fan in tube.fans) < _WIDEST_SR
     return clears & narrow & (abs(path.amplitude) > _WEAKEST)
@@ -223,7 +234,7 @@ def propagate(job: Job, index: Value) -> None:
         hit = nearest(job.scene, ray, select(hits == 1, _NEAR_M, zero), select(live, far_m, 0))
         live, small = live & (hit.instance >= 0), zero > 0
         if job.cube.tally[AIMS] > 0:
-            grid, foreign, small = _handed_over(job, grid, hit.instance, path.mirrors, launched)
+            grid, foreign, small = _assign_grid(job, grid, hit.instance, path.mirrors, launched)
             live = live & ~foreign
         if not any_lane(live):
             return
@@ -245,9 +256,9 @@ def propagate(job: Job, index: Value) -> None:
             if not any_lane(wanted):
                 continue
             echo = _echo(job, path, tube, patch, surface, retraced)
-            wanted, power = wanted & _matters(job, echo, path.mirrors), zero + 1
+            wanted, power = wanted & _is_significant(job, echo, path.mirrors), zero + 1
             if not retraced and any_lane(wanted):
-                power = _let_through(job, on_face + surface.normal * surface.margin_m, wanted)
+                power = _transmittance_to(job, on_face + surface.normal * surface.margin_m, wanted)
             for way in range(ways):
                 other = select(retraced, launch, straight)
                 departure, arrival = select(way == 0, (launch, other), (other, launch))
@@ -255,9 +266,9 @@ def propagate(job: Job, index: Value) -> None:
                 deposit(job.cube, received, wanted & (received.gain > 0) & (received.weight_m2 > FAINTEST_M2))
 
         tube, factor, reflects = continued(tube, patch, material_of(job, surface.row))
-        path, tube, chosen = _thinned(_left(path, patch, factor, reflects), tube, index)
+        path, tube, chosen = _thinned(_after_surface(path, patch, factor, reflects), tube, index)
         start = on_face + surface.normal * select(reflects, surface.margin_m, -surface.margin_m)
         on_course = (grid < 0) | (path.mirrors <= grid % 2)
-        live = live & chosen & on_course & _goes_on(path, tube, surface.normal, reflects)
+        live = live & chosen & on_course & _continues(path, tube, surface.normal, reflects)
         if not any_lane(live):
             return

@@ -23,7 +23,7 @@ from sensor_sim.compute import (
     u64,
 )
 from sensor_sim.radar.arguments import LOST, PEAKS, Cube, Settings
-from sensor_sim.radar.cube import Four, key_of, principal, root_of_rest
+from sensor_sim.radar.processing.cube import Four, cos_from_sin, key_of, wrapped_turns
 
 _RCS_LIMIT_DBSM = 60
 _RCS_DRAW, _CFAR_DRAW, _SPECKLE_DRAW, MEASUREMENT_DRAW = range(4)
@@ -54,8 +54,8 @@ def shifted(settings: Settings, cell: Four, steps: Four) -> tuple[Four, Value]:
 
 
 @formula
-def outshines(settings: Settings, cell: Four, power: Value, other: Four, other_power: Value) -> Value:
-    """Ties go to the lower key, so that a plateau has one peak."""
+def is_stronger(settings: Settings, cell: Four, power: Value, other: Four, other_power: Value) -> Value:
+    """Whether one cell has more power than another. Ties go to the lower key, so that a plateau has one peak."""
     first = key_of(cell, settings.bins) < key_of(other, settings.bins)
     return (power > other_power) | ((power == other_power) & first)
 
@@ -101,14 +101,14 @@ def cfar_over(power_at: Callable[[Cube, Four], Value]) -> Callable[[Cube, Four, 
 @formula
 def _measured(settings: Settings, turns: Four) -> tuple[Four, Value]:
     """Range, velocity and the sines of azimuth and elevation, and whether they are within the scan's limits."""
-    fast, slow, lateral, vertical = principal(turns)
+    fast, slow, lateral, vertical = wrapped_turns(turns)
     a, b, c, d = settings.from_turns
     range_m = a * fast + b * slow
     lateral, vertical = (
         select(scale > 0, turn / scale, 0)
         for turn, scale in zip((lateral, vertical), settings.turns_per_sine, strict=True)
     )
-    lateral = select(settings.waveform, lateral / maximum(root_of_rest(vertical), 1e-6), lateral)
+    lateral = select(settings.waveform, lateral / maximum(cos_from_sin(vertical), 1e-6), lateral)
     widest, highest = (select(settings.wraps_angles, 1, sine) * 1.00001 for sine in settings.max_sines)
     within = (range_m <= settings.max_range_m) & (abs(lateral) <= widest) & (abs(vertical) <= highest)
     return (range_m, c * fast + d * slow, lateral, vertical), within

@@ -12,28 +12,19 @@ from sensor_sim.outputs.memory import Block, Layout, Pool, Tensors
 from sensor_sim.outputs.params import scalars, shared_params
 from sensor_sim.radar.arguments import MAX_DETECTIONS, Output, Settings
 from sensor_sim.radar.profile import RadarProfile
-from sensor_sim.radar.settings import velocity_bounds_mps
+from sensor_sim.radar.settings.tables import velocity_bounds_mps
 from sensor_sim.sensors.model import Modality
 
-_TENSORS = {  # each one's member of `Output`, and its shape
-    "Counts": ("counts", (1,)),
-    "Coordinates": ("coordinates", (3, MAX_DETECTIONS)),
-    "RCS": ("rcs", (MAX_DETECTIONS,)),
-    "RadialVelocityMs": ("velocities", (MAX_DETECTIONS,)),
-    "TimeOffsetNs": ("time_offsets", (MAX_DETECTIONS,)),
-    "Flags": ("flags", (MAX_DETECTIONS,)),
-    "InstanceId": ("instance_ids", (MAX_DETECTIONS,)),
-    "ClassId": ("class_ids", (MAX_DETECTIONS,)),
-    "Ghost": ("ghosts", (MAX_DETECTIONS,)),
-    "Points": ("points", (MAX_DETECTIONS, 3)),
-    "SensorPoints": ("sensor_points", (MAX_DETECTIONS, 3)),
-}
-LAYOUT = Layout({name: (getattr(Output, member).layout.dtype, shape) for name, (member, shape) in _TENSORS.items()})
+_POINTS = MAX_DETECTIONS, 3
+_SHAPES = {"Counts": (1,), "Coordinates": _POINTS[::-1], "Points": _POINTS, "SensorPoints": _POINTS}
+LAYOUT = Layout(
+    {name: (array.layout.dtype, _SHAPES.get(name, (MAX_DETECTIONS,))) for name, array in Output.members.items()}
+)
 
 
 def output_into(block: Block) -> Output:
     if block.arguments is None:
-        block.arguments = Output(**{member: block[name] for name, (member, _) in _TENSORS.items()})
+        block.arguments = Output(**{name: block[name] for name in Output.members})
     return block.arguments
 
 

@@ -29,7 +29,7 @@ from sensor_sim.compute import (
     xyz,
 )
 from sensor_sim.radar.arguments import AIMS, GAIN_COLUMNS, GAIN_ROWS, Presentation
-from sensor_sim.radar.scattering import Material, Tube
+from sensor_sim.radar.propagation.scattering import Material, Tube
 from sensor_sim.trace import Ray, View
 
 TILE = 4  # rays are launched in squares, so that those of a packet stay together
@@ -109,7 +109,7 @@ def grid_ray(job: Job, index: Value) -> Launched:
 
 
 def _fine_grid(job: Job, grid: Value) -> tuple[Vec, list[Vec], list[Value]]:
-    """Its middle, steps and counts. It is even in the plane that lies 1 m along its middle."""
+    """A fine grid's middle, steps and counts. It is even in the plane that lies 1 m along its middle."""
     middle, *axes = job.aims.quads(3 * grid, 3)
     return xyz(middle), [xyz(axis) for axis in axes], [axis[3] for axis in axes]
 
@@ -121,7 +121,7 @@ def has_aim(job: Job, index: Value) -> Value:
 
 @formula
 def covers(job: Job, grid: Value, direction: Vec) -> Value:
-    """With some room, as a reflected ray starts a little above the ground."""
+    """Whether a fine grid covers a direction, with a margin because a reflected ray starts above the ground."""
     middle, steps, counts = _fine_grid(job, grid)
     across, up = (
         abs(dot(direction, step)) < 0.55 * count * dot(step, step) * dot(direction, middle)
@@ -159,7 +159,7 @@ def is_lit(job: Job, direction: Vec, margin: Any) -> Value:
 
 @formula
 def bearing_of(job: Job, direction: Vec) -> Bearing:
-    """With angle aliasing, a direction beyond the limits has the gains of the one that it wraps to."""
+    """Look up a direction in the antenna patterns. With angle aliasing, one beyond the limits wraps into them."""
     settings, sines = job.cube.settings, _sines(job, direction)
     seen, entry = dot(direction, job.forward) > 0, 0
     for sine, limit, count, stride in zip(

@@ -25,8 +25,17 @@ from sensor_sim.compute import (
     sqrt,
 )
 from sensor_sim.radar.arguments import CELLS, MAP_CELLS, RESPONSE_STEPS, WORKERS, Cube, Settings
-from sensor_sim.radar.cube import KEY, RECORD_WORDS, Four, cell_of, content_of, principal, spreading, turns_at
-from sensor_sim.radar.detection import speckle
+from sensor_sim.radar.processing.cube import (
+    KEY,
+    RECORD_WORDS,
+    Four,
+    cell_of,
+    content_of,
+    spreading,
+    turns_at,
+    wrapped_turns,
+)
+from sensor_sim.radar.processing.detection import speckle
 
 _MAP_ONE = 2.0**17  # of the root of 1 m², in either half of a map's word
 _LARGEST_AMPLITUDE = 2.0**12
@@ -42,7 +51,7 @@ def response(settings: Settings, axis: int, offset_turns: Value) -> Value:
 
 
 @formula
-def reached(settings: Settings, axis: int, turns: Value, margin: float) -> tuple[Value, Value]:
+def spread_bins(settings: Settings, axis: int, turns: Value, margin: float) -> tuple[Value, Value]:
     """The first of the bins that a scatterer spreads to, and one past the last. They may lie beyond either end."""
     count = settings.bins[axis]
     reach = settings.supports[axis] * count + margin
@@ -57,7 +66,7 @@ def map_bin(settings: Settings, range_bin: Any, doppler_bin: Any) -> Value:
 
 
 @formula
-def _turned(real: Value, imaginary: Value, sine_cosine: tuple[Value, Value]) -> tuple[Value, Value]:
+def _rotate(real: Value, imaginary: Value, sine_cosine: tuple[Value, Value]) -> tuple[Value, Value]:
     sine, cosine = sine_cosine
     return real * cosine - imaginary * sine, real * sine + imaginary * cosine
 
@@ -75,10 +84,10 @@ def _sample(cube: Cube, position: Value) -> tuple[Value, Value]:
 
 @formula
 def _scatterer(cube: Cube, index: Value) -> tuple[Four, Value, Value, Value]:
-    """Keep a cell as a scatterer. Gives its place, its amplitude in the maps, and the least share that matters."""
+    """Keep a cell as a scatterer. Gives its place, its amplitude in the maps, and the least response that matters."""
     settings, record = cube.settings, cube.occupied[index] * RECORD_WORDS
     key, content = cube.records[record + KEY], content_of(cube, record)
-    turns = principal(turns_at(settings, cell_of(key, settings.cells), content.offsets))
+    turns = wrapped_turns(turns_at(settings, cell_of(key, settings.cells), content.offsets))
     cube.scatterers.store_quad(2 * index, turns)
     cube.scatterers.store_quad(2 * index + 1, content[:4])
     real, imaginary = (
@@ -113,13 +122,13 @@ def _add_to_elements(cube: Cube, map_cell: Value, turns: Four, real: Value, imag
     if cube.touched[map_cell] == 0 and cube.touched.atomic_max(map_cell, 1) == 0:
         cube.map_cells[cube.tally.atomic_add(MAP_CELLS, 1)] = map_cell
     along, up = sincos(math.tau * turns[2]), sincos(math.tau * turns[3])
-    first = _turned(real, imaginary, sincos(-math.pi * (turns[2] * (columns - 1) + turns[3] * (rows - 1))))
+    first = _rotate(real, imaginary, sincos(-math.pi * (turns[2] * (columns - 1) + turns[3] * (rows - 1))))
     for row in range(rows):
         sample = first
         for column in range(columns):
             _add_sample(cube, (map_cell * rows + row) * columns + column, sample[0], sample[1])
-            sample = _turned(sample[0], sample[1], along)
-        first = _turned(first[0], first[1], up)
+            sample = _rotate(sample[0], sample[1], along)
+        first = _rotate(first[0], first[1], up)
 
 
 @kernel(grain=WORKERS // 16)
@@ -128,27 +137,27 @@ def fill_maps(cube: Cube, index: Value) -> None:
     while index < cube.tally[CELLS]:
         turns, real, imaginary, least = _scatterer(cube, index)
         _link(cube, index, turns)
-        ranges, dopplers = reached(settings, 0, turns[0], 0), reached(settings, 1, turns[1], 0)
+        ranges, dopplers = spread_bins(settings, 0, turns[0], 0), spread_bins(settings, 1, turns[1], 0)
         for range_bin in range(ranges[0], ranges[1]):
             along_range = response(settings, 0, turns[0] - f32(range_bin) / settings.bins[0])
             if abs(along_range) <= least:
                 continue
             for doppler_bin in range(dopplers[0], dopplers[1]):
-                share = along_range * response(settings, 1, turns[1] - f32(doppler_bin) / settings.bins[1])
-                if abs(share) > least:
+                weight = along_range * response(settings, 1, turns[1] - f32(doppler_bin) / settings.bins[1])
+                if abs(weight) > least:
                     cell = map_bin(settings, range_bin, doppler_bin)
-                    _add_to_elements(cube, cell, turns, real * share, imaginary * share)
+                    _add_to_elements(cube, cell, turns, real * weight, imaginary * weight)
         index += WORKERS
 
 
 @formula
 def turns_of(settings: Settings, cell: Four) -> Four:
-    return principal(tuple(index / count for index, count in zip(cell, settings.bins, strict=True)))
+    return wrapped_turns(tuple(index / count for index, count in zip(cell, settings.bins, strict=True)))
 
 
 @routine
 def beam(cube: Cube, cell: Four) -> Value:
-    """Cross section times gain in a bin. Like a sensitivity time control, this leaves the spreading out."""
+    """Form the beam of one bin, and return its cross section times gain, without the spreading loss."""
     settings = cube.settings
     map_cell = map_bin(settings, cell[0], cell[1])
     if cube.touched[map_cell] == 0:
@@ -160,9 +169,9 @@ def beam(cube: Cube, cell: Four) -> Value:
         row_real, row_imaginary = f32(0), f32(0)
         for element in range(row * columns, (row + 1) * columns):
             sample, weight = _sample(cube, map_cell * rows * columns + element), settings.weights[element]
-            row_real, row_imaginary = _turned(row_real, row_imaginary, along)
+            row_real, row_imaginary = _rotate(row_real, row_imaginary, along)
             row_real, row_imaginary = row_real + weight * sample[0], row_imaginary + weight * sample[1]
-        real, imaginary = _turned(real, imaginary, up)
+        real, imaginary = _rotate(real, imaginary, up)
         real, imaginary = real + row_real, imaginary + row_imaginary
     return (real * real + imaginary * imaginary) * _MAP_ONE**-2
 

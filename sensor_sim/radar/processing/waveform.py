@@ -24,11 +24,11 @@ from sensor_sim.compute import (
     sqrt,
 )
 from sensor_sim.radar.arguments import MAP_CELLS, WORKERS, Cube, Settings
-from sensor_sim.radar.cube import RECORD_WORDS, Four, label_of, spreading
-from sensor_sim.radar.detection import cfar_over, outranks, outshines, peak_count, report, shifted
-from sensor_sim.radar.maps import beam, map_bin, reached, response, turns_of
+from sensor_sim.radar.processing.cube import RECORD_WORDS, Four, label_of, spreading
+from sensor_sim.radar.processing.detection import cfar_over, is_stronger, outranks, peak_count, report, shifted
+from sensor_sim.radar.processing.maps import beam, map_bin, response, spread_bins, turns_of
 
-_SHARE_ONE = 2.0**36  # of the sums in `_Sources`
+_FRACTION_ONE = 2.0**36  # of the sums in `_Sources`
 
 
 class _Sources(NamedTuple):
@@ -46,7 +46,7 @@ class _Sources(NamedTuple):
 
 
 @formula
-def _apart(turns: Value, other: Value) -> Value:
+def _turns_between(turns: Value, other: Value) -> Value:
     return turns - other - rint(turns - other)
 
 
@@ -71,11 +71,11 @@ def _along(way: Value, strides: Four) -> Four:
 
 @routine
 def _uphill(cube: Cube, cell: Four, beam_m2: Value, strides: Four) -> tuple[Four, Value, Any]:
-    """A neighbour that outshines the bin, its beam and True; or else the bin, its beam and False."""
+    """Step to a stronger neighbour of a bin, if it has one. Returns the bin reached, its beam and whether it moved."""
     for way in range(8):
         other, _ = shifted(cube.settings, cell, _along(i32(way), strides))
         other_m2 = beam(cube, other)
-        if outshines(cube.settings, other, other_m2, cell, beam_m2) & _differs(other, cell):
+        if is_stronger(cube.settings, other, other_m2, cell, beam_m2) & _differs(other, cell):
             return other, other_m2, True
     return cell, beam_m2, False
 
@@ -88,7 +88,7 @@ def _differs(cell: Four, other: Four) -> Any:
 @formula
 def _with_source(cube: Cube, sources: _Sources, index: Value, turns: Four, peak_m2: Value) -> _Sources:
     settings = cube.settings
-    offsets = [_apart(own, peak) for own, peak in zip(cube.scatterers.quad(2 * index), turns, strict=True)]
+    offsets = [_turns_between(own, peak) for own, peak in zip(cube.scatterers.quad(2 * index), turns, strict=True)]
     real, imaginary, diffuse_m2, gain = cube.scatterers.quad(2 * index + 1)
     inside = [abs(offset) <= support for offset, support in zip(offsets, settings.supports, strict=True)]
     lobes = [offset / lobe for offset, lobe in zip(offsets, settings.main_lobes, strict=True)]
@@ -96,20 +96,20 @@ def _with_source(cube: Cube, sources: _Sources, index: Value, turns: Four, peak_
     amplitude = select(inside[0] & inside[1], amplitude * sqrt(gain / peak_m2), 0)
     power = (real**2 + imaginary**2 + diffuse_m2) * amplitude**2
 
-    def share(number: Value, counts: Value) -> Value:
-        return i64(select(counts, clamp(number, -1e5, 1e5) * _SHARE_ONE, 0))
+    def fraction(number: Value, counts: Value) -> Value:
+        return i64(select(counts, clamp(number, -1e5, 1e5) * _FRACTION_ONE, 0))
 
     supported = inside[2] & inside[3]
     main = supported & (maximum(maximum(abs(lobes[0]), abs(lobes[1])), maximum(abs(lobes[2]), abs(lobes[3]))) < 1)
     return _Sources(
-        sources.real + share(real * amplitude, supported),
-        sources.imaginary + share(imaginary * amplitude, supported),
-        sources.diffuse + share(diffuse_m2 * amplitude**2, supported),
-        sources.supported + share(power, supported),
-        sources.stray + share(power, ~supported),
-        sources.main + share(power, main),
-        sources.gain + share(power * gain, supported),
-        tuple(so_far + share(power * lobe, main) for so_far, lobe in zip(sources.offsets, lobes, strict=True)),
+        sources.real + fraction(real * amplitude, supported),
+        sources.imaginary + fraction(imaginary * amplitude, supported),
+        sources.diffuse + fraction(diffuse_m2 * amplitude**2, supported),
+        sources.supported + fraction(power, supported),
+        sources.stray + fraction(power, ~supported),
+        sources.main + fraction(power, main),
+        sources.gain + fraction(power * gain, supported),
+        tuple(so_far + fraction(power * lobe, main) for so_far, lobe in zip(sources.offsets, lobes, strict=True)),
         maximum(sources.strongest, select(supported, i64(bits_of(power)) << 32 | i64(index), 0)),
     )
 
@@ -118,7 +118,7 @@ def _with_source(cube: Cube, sources: _Sources, index: Value, turns: Four, peak_
 def _sources(cube: Cube, turns: Four, peak_m2: Value) -> _Sources:
     settings, zero = cube.settings, i64(0)
     sources = _Sources(zero, zero, zero, zero, zero, zero, zero, (zero, zero, zero, zero), zero)
-    ranges, dopplers = reached(settings, 0, turns[0], 0.501), reached(settings, 1, turns[1], 0.501)
+    ranges, dopplers = spread_bins(settings, 0, turns[0], 0.501), spread_bins(settings, 1, turns[1], 0.501)
     for range_bin in range(ranges[0], ranges[1]):
         for doppler_bin in range(dopplers[0], dopplers[1]):
             link = cube.heads[map_bin(settings, range_bin, doppler_bin)]
@@ -137,7 +137,7 @@ def _estimate(settings: Settings, sources: _Sources, turns: Four, peak_m2: Value
         for total, lobe in zip(sources.offsets, settings.main_lobes, strict=True)
     ]
     scalloping = math.prod(response(settings, axis, offset) for axis, offset in enumerate(offsets)) ** 2
-    real, imaginary, diffuse = (f32(total) / _SHARE_ONE for total in sources[:3])
+    real, imaginary, diffuse = (f32(total) / _FRACTION_ONE for total in sources[:3])
     gain = f32(maximum(sources.gain, 1)) / f32(sources.supported)
     rcs_m2 = (real**2 + imaginary**2 + diffuse) * peak_m2 / (gain * maximum(scalloping, 0.01))
     return tuple(turn + offset for turn, offset in zip(turns, offsets, strict=True)), rcs_m2
@@ -190,7 +190,9 @@ def find_peaks(cube: Cube, index: Value) -> None:
 
 @formula
 def _unresolved(settings: Settings, turns: Four, other: Four) -> Any:
-    cells_apart = [abs(_apart(a, b)) * count for a, b, count in zip(turns, other, settings.samples, strict=True)]
+    cells_apart = [
+        abs(_turns_between(a, b)) * count for a, b, count in zip(turns, other, settings.samples, strict=True)
+    ]
     return maximum(maximum(*cells_apart[:2]), maximum(*cells_apart[2:])) < 1
 
 

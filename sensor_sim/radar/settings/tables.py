@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensor_sim.compute import Backend
-from sensor_sim.radar.antenna import gain_table, window
 from sensor_sim.radar.arguments import RESPONSE_STEPS, Settings
 from sensor_sim.radar.attributes import WINDOWS
 from sensor_sim.radar.profile import RadarProfile, ScanConfig
+from sensor_sim.radar.settings.antenna import gain_table, window
 from sensor_sim.rigid import Floats
 from sensor_sim.scene import materials
 
@@ -24,7 +24,7 @@ _NOISES = ("range", "velocity", "azimuthRad", "elevationRad")
 
 
 def material_table(surfaces: materials.Table, wavelength_m: float) -> NDArray[np.float32]:
-    """[surfaces, 8]: a `scattering.Material` for each, and padding."""
+    """The rows [surfaces, 8] of `scattering.Material` at a wavelength, padded to two quads."""
     rows = materials.radio(surfaces, wavelength_m * 1000)
     amplitude = np.minimum(np.sqrt(rows["reflectance"]), 0.9999)
     index, roughness = (1 + amplitude) / (1 - amplitude), rows["roughness_m"] * math.tau / wavelength_m
@@ -63,7 +63,7 @@ def forced_echo_arrives(scan: ScanConfig) -> bool:
 
 
 def scan_settings(profile: RadarProfile, scan: ScanConfig, backend: Backend) -> Settings:
-    """All but what `at_entry` adds."""
+    """The kernels' settings for a scan configuration, less the matrices that `at_entry` adds for each firing."""
     values, wavelength_m = scan.values, profile.wavelength_m
     axes = _waveform_axes(scan, wavelength_m, backend) if scan.waveform else _fast_axes(scan)
     gains = np.array([gain_table(scan, side, wavelength_m) for side in ("tx", "rx")])

@@ -29,9 +29,10 @@ from sensor_sim.compute import (
     routine,
     select,
 )
+from sensor_sim.compute.poses import transposed
 from sensor_sim.radar.arguments import AIMS, BANDS, TALLIES
-from sensor_sim.radar.rays import AIMED_RAYS, EVEN, Job, is_lit, material_of, ray_from
-from sensor_sim.radar.scattering import mirrored
+from sensor_sim.radar.propagation.rays import AIMED_RAYS, EVEN, Job, is_lit, material_of, ray_from
+from sensor_sim.radar.propagation.scattering import mirrored
 from sensor_sim.trace import Ray, Surface, nearest, surface_at
 from sensor_sim.trace.bounds import OrientedBox, instance_box, placement_of, reach_along, surface_row
 
@@ -46,7 +47,7 @@ class _Aim(NamedTuple):
     middle: Vec
     steps: Any  # across and up
     counts: Any
-    pays: Any  # it is finer than the even grid
+    is_finer: Any  # than the even grid
 
 
 @formula
@@ -69,9 +70,9 @@ def _aim_at(job: Job, box: OrientedBox) -> _Aim:
 
 @formula
 def _band(job: Job, place: Vec) -> Value:
-    """From 1, or 0 for a place that is out of sight."""
-    share = length(place) / job.cube.settings.max_range_m
-    return select((share < 1) & is_lit(job, normalized(place), _MARGIN), 1 + i32(share * (BANDS - 1)), 0)
+    """The band of range that a place lies in, counted from 1; or 0 if it is out of view."""
+    fraction = length(place) / job.cube.settings.max_range_m
+    return select((fraction < 1) & is_lit(job, normalized(place), _MARGIN), 1 + i32(fraction * (BANDS - 1)), 0)
 
 
 @formula
@@ -86,7 +87,7 @@ def _boresight(job: Job) -> Ray:
 
 @kernel(grain=2048)
 def survey(job: Job, instance: Value) -> None:
-    """Count the targets in each band of range. One that is overfull will be left, so its count may stop there."""
+    """Count the small targets in each band of range. A band with too many gets no rays, so its count may stop there."""
     placement, tally = placement_of(job.scene, instance, _boresight(job)), job.cube.tally
     band = _band(job, -placement.origin)
     job.bands[instance], job.first_aim[instance] = 0, EVEN
@@ -94,7 +95,7 @@ def survey(job: Job, instance: Value) -> None:
         return
     if not _glints(job, surface_row(job.scene, instance), f32(1)):
         return
-    if _aim_at(job, instance_box(job.scene, instance, placement)).pays:
+    if _aim_at(job, instance_box(job.scene, instance, placement)).is_finer:
         job.bands[instance] = band
         tally.atomic_add(TALLIES + band - 1, 1)
 
@@ -107,25 +108,25 @@ def _store(job: Job, grid: Value, chosen: _Aim, used: Any) -> None:
 
 
 @formula
-def _plumb_line(job: Job, box: OrientedBox) -> Ray:
-    """Down from half way to a target."""
+def _ray_to_ground(job: Job, box: OrientedBox) -> Ray:
+    """The ray that looks for the ground, straight down from half way to a target."""
     return ray_from(job, box.centre * 0.5, f32(Vec(0.0, 0.0, -1.0)))
 
 
 @formula
 def _store_image(job: Job, grid: Value, box: OrientedBox, ground: Surface, found: Value) -> None:
-    """Where the ground is no plane, this grid finds nothing and does no harm: it replaces only the rays it covers."""
+    """Aim a grid at a target's image in the ground. On uneven ground it finds nothing, and replaces no other ray."""
     normal, spot = ground.normal, box.centre * 0.5 - Vec(0.0, 0.0, ground.distance_m)
-    columns = [reflected(Vec(*column), normal) for column in zip(*box.to_world, strict=True)]
-    to_world = tuple(Vec(*row) for row in zip(*columns, strict=True))
+    x, y, z = (reflected(column, normal) for column in transposed(box.to_world))
+    to_world = transposed((x, y, z))
     image = _aim_at(job, OrientedBox(spot + reflected(box.centre - spot, normal), to_world, box.half_size))
     mirrors = found & _glints(job, ground.row, abs(dot(image.middle, normal))) & (job.cube.settings.depth > 1)
-    _store(job, grid, image, mirrors & image.pays)
+    _store(job, grid, image, mirrors & image.is_finer)
 
 
 @routine
-def _rivals(job: Job, band: Value) -> Value:
-    """The targets as far as a band."""
+def _targets_up_to(job: Job, band: Value) -> Value:
+    """How many small targets lie in a band of range or nearer."""
     total = i32(0)
     for nearer in range(band):
         total += job.cube.tally[TALLIES + nearer]
@@ -134,12 +135,12 @@ def _rivals(job: Job, band: Value) -> Value:
 
 @kernel(grain=65536)
 def aim(job: Job, instance: Value) -> None:
-    """Whole bands are taken or left, so the choice does not depend on the order of threads."""
-    if job.bands[instance] == 0 or _rivals(job, job.bands[instance]) > MAX_TARGETS:
+    """Give a small target its grids. Whole bands are taken or left, so the order of threads does not matter."""
+    if job.bands[instance] == 0 or _targets_up_to(job, job.bands[instance]) > MAX_TARGETS:
         return
     box = instance_box(job.scene, instance, placement_of(job.scene, instance, _boresight(job)))
     job.first_aim[instance] = grid = job.cube.tally.atomic_add(AIMS, 2)
     _store(job, grid, _aim_at(job, box), True)
-    ray = _plumb_line(job, box)
+    ray = _ray_to_ground(job, box)
     hit = nearest(job.scene, ray, f32(0), length(box.centre))
     _store_image(job, grid + 1, box, surface_at(job.scene, ray, hit), hit.instance >= 0)

@@ -1,10 +1,10 @@
-"""FAST: the sparse cube's cells are the bins, and a detection is a cell that outshines its neighbours."""
+"""FAST: the sparse cube's cells are the bins, and a detection is a cell that is stronger than its neighbours."""
 
 from typing import Any
 
 from sensor_sim.compute import Value, bits_of, f32, formula, from_bits, i32, i64, kernel, routine, select, u32
 from sensor_sim.radar.arguments import CELLS, WORKERS, Cube, Settings
-from sensor_sim.radar.cube import (
+from sensor_sim.radar.processing.cube import (
     KEY,
     RECORD_WORDS,
     Content,
@@ -19,7 +19,7 @@ from sensor_sim.radar.cube import (
     rcs_of,
     turns_at,
 )
-from sensor_sim.radar.detection import cfar_over, outshines, report, shifted
+from sensor_sim.radar.processing.detection import cfar_over, is_stronger, report, shifted
 
 _NEIGHBOURHOOD, _PLANE = 3**4, 3**2
 _WORST_SPLIT = 2.0**8  # what a cell's power is short by, if a coherent echo is halved on every axis
@@ -31,14 +31,14 @@ def _power(settings: Settings, cell: Four, content: Content) -> Value:
 
 
 @formula
-def _standing(power: Value, key: Value) -> Value:
-    """An entry of `Cube.strongest`."""
+def _strongest_entry(power: Value, key: Value) -> Value:
+    """Pack a cell's power and angles into a word of `Cube.strongest`, whose maximum is the strongest cell's."""
     return i64(bits_of(power)) << 32 | i64(u32(key))
 
 
 @formula
 def _steps(neighbour: Value) -> Four:
-    """Neighbour 0 is the cell itself, and those below _PLANE share its angles."""
+    """The steps to a cell's neighbour. Neighbour 0 is the cell itself, and those below _PLANE have its angles."""
     return tuple((neighbour // 3**axis + 1) % 3 - 1 for axis in range(4))
 
 
@@ -61,7 +61,7 @@ def mark_strongest(cube: Cube, index: Value) -> None:
         record = cube.occupied[index] * RECORD_WORDS
         key = cube.records[record + KEY]
         power = _power(cube.settings, cell_of(key, cube.settings.bins), content_of(cube, record))
-        cube.strongest.atomic_max(map_index(key), _standing(power, key))
+        cube.strongest.atomic_max(map_index(key), _strongest_entry(power, key))
         index += WORKERS
 
 
@@ -72,7 +72,7 @@ def _is_peak(cube: Cube, key: Value, cell: Four, power: Value) -> Any:
         return False
     for neighbour in range(1, select(settings.cfar_2d, _PLANE, _NEIGHBOURHOOD)):
         other, exists = shifted(settings, cell, _steps(i32(neighbour)))
-        if exists and outshines(settings, other, _power_at(cube, other), cell, power):
+        if exists and is_stronger(settings, other, _power_at(cube, other), cell, power):
             return False
     return True
 
@@ -100,7 +100,7 @@ def _averaged(settings: Settings, total: Content, weight: Value) -> Content:
 
 
 @routine
-def _around(cube: Cube, cell: Four) -> Content:
+def _merged_neighbourhood(cube: Cube, cell: Four) -> Content:
     """A peak and its neighbours as one cell, so that a target reads the same wherever the bins' edges cut it."""
     zero = f32(0)
     total, weight = Content(zero, zero, zero, zero, (zero, zero, zero, zero)), zero
@@ -124,7 +124,7 @@ def find_peaks(cube: Cube, index: Value) -> None:
         power = _power(settings, cell, content)
         may_count = (power * _WORST_SPLIT > settings.cfar_floor) & (rcs_of(content) * _WORST_SPLIT > settings.least_m2)
         if may_count and _is_peak(cube, key, cell, power) and _passes_cfar(cube, cell, power):
-            whole = _around(cube, cell)
+            whole = _merged_neighbourhood(cube, cell)
             if _power(settings, cell, whole) > settings.cfar_floor:
                 report(cube, cell, turns_at(settings, cell, whole.offsets), rcs_of(whole), label_of(cube, record))
         index += WORKERS

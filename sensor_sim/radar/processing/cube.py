@@ -49,7 +49,7 @@ class Echo(NamedTuple):
     real: Any  # the coherent part, as the root of a cross section
     imaginary: Any
     diffuse_m2: Any
-    weight_m2: Any  # its share in the cell's means
+    weight_m2: Any  # its weight in the cell's means
     gain: Any
     range_m: Any
     velocity_mps: Any
@@ -71,7 +71,7 @@ class Content(NamedTuple):
 
 @formula
 def key_of(cell: Four, counts: Four) -> Value:
-    """The range-velocity index in the high half, and the angles' in the low."""
+    """A cell's key: its range-velocity index in the high half, and its angles' index in the low."""
     return i64(cell[0] * counts[1] + cell[1]) << 32 | i64(cell[3]) * counts[2] + cell[2] | i64(_USED)
 
 
@@ -87,7 +87,7 @@ def cell_of(key: Value, counts: Four) -> Four:
 
 
 @formula
-def principal(turns: Four) -> Four:
+def wrapped_turns(turns: Four) -> Four:
     return tuple(t - floor(t - lowest) for t, lowest in zip(turns, LOWEST_TURNS, strict=True))
 
 
@@ -99,7 +99,7 @@ def turns_at(settings: Settings, cell: Four, offsets: Four) -> Four:
 
 @formula
 def spreading(settings: Settings, range_turns: Value) -> Value:
-    """1 / range⁴, at the range that the cube shows."""
+    """The spreading loss 1 / range⁴, at the range that the cube shows."""
     return 1 / maximum(range_turns / settings.to_turns[0], 0.01) ** 4
 
 
@@ -114,7 +114,7 @@ def _located(settings: Settings, echo: Echo) -> tuple[Value, Four]:
     a, b, c, d = settings.to_turns
     sine_azimuth, sine_elevation = echo.sines
     # An array measures the direction's cosine to its own axis.
-    lateral = select(settings.waveform, sine_azimuth * root_of_rest(sine_elevation), sine_azimuth)
+    lateral = select(settings.waveform, sine_azimuth * cos_from_sin(sine_elevation), sine_azimuth)
     turns = (
         a * echo.range_m + b * echo.velocity_mps,
         c * echo.range_m + d * echo.velocity_mps,
@@ -122,7 +122,7 @@ def _located(settings: Settings, echo: Echo) -> tuple[Value, Four]:
         sine_elevation * settings.turns_per_sine[1],
     )
     cell, offsets = [], []
-    for turn, count, shift in zip(principal(turns), settings.cells, settings.cell_shift, strict=True):
+    for turn, count, shift in zip(wrapped_turns(turns), settings.cells, settings.cell_shift, strict=True):
         place = clamp(turn * count + shift, -count, count + 0.5)
         index = i32(floor(place))
         cell.append(select(index < 0, index + count, select(index >= count, index - count, index)))
@@ -132,21 +132,21 @@ def _located(settings: Settings, echo: Echo) -> tuple[Value, Four]:
     gain = echo.gain * minimum(1 / (echo.range_m**4 * cell_spreading(settings, tuple(cell))), 16)
     weight = minimum(echo.weight_m2, _LARGEST_M2)
     sums = echo.real, echo.imaginary, echo.diffuse_m2, weight, *(weight * mean for mean in (gain, *offsets))
-    return key_of(tuple(cell), settings.cells), tuple(fixed(term) for term in sums)
+    return key_of(tuple(cell), settings.cells), tuple(to_fixed_point(term) for term in sums)
 
 
 @formula
-def root_of_rest(sine: Value) -> Value:
+def cos_from_sin(sine: Value) -> Value:
     return sqrt(maximum(1 - sine * sine, 0))
 
 
 @formula
-def fixed(number: Value) -> Value:
+def to_fixed_point(number: Value) -> Value:
     return i64(rint(clamp(number, -16 * _LARGEST_M2, 16 * _LARGEST_M2) * _ONE))
 
 
 @formula
-def unfixed(word: Value) -> Value:
+def from_fixed_point(word: Value) -> Value:
     return f32(word) * (1 / _ONE)
 
 
@@ -159,7 +159,7 @@ def _labels(echo: Echo) -> Four:
 
 @formula
 def label_of(cube: Cube, record: Value) -> Four:
-    """Instance, class and whether it is a ghost."""
+    """The instance and class of a cell's strongest echo, and whether that is a ghost."""
     label = cube.records[record + LABEL]
     return u32(label), u32(cube.records[record + CLASS]), u32(label >> 32) & 1
 
@@ -228,7 +228,7 @@ def deposit(cube: Cube, echo: Echo, live: Value) -> None:
 @formula
 def content_of(cube: Cube, record: Value) -> Content:
     real, imaginary, diffuse, weight, *means = (
-        unfixed(cube.records[record + word]) for word in range(REAL, RECORD_WORDS)
+        from_fixed_point(cube.records[record + word]) for word in range(REAL, RECORD_WORDS)
     )
     gain, *offsets = (mean / weight for mean in means)
     return Content(real, imaginary, diffuse, gain, tuple(offsets))
@@ -246,7 +246,7 @@ def begin(cube: Cube, entry: Value) -> None:
 
 @kernel()
 def force(cube: Cube, index: Value) -> None:
-    """The forced detection's echo, of 1 m²; `power_scale` gives it its strength."""
+    """Deposit the forced detection's echo, of 1 m²; `power_scale` gives it its strength."""
     range_m, velocity_mps, sine_azimuth, sine_elevation = cube.settings.forced
     one, zero = f32(1), f32(0)
     sines = sine_azimuth, sine_elevation
