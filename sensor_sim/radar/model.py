@@ -1,6 +1,6 @@
 """The running radar: when its scans fire, and what each is given."""
 
-import logging
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -8,21 +8,25 @@ from sensor_sim.compute import random_key
 from sensor_sim.outputs import Frame, RenderVar
 from sensor_sim.outputs.memory import Pool
 from sensor_sim.radar import pipeline
-from sensor_sim.radar.arguments import CHANNELS, KEPT, LOST, MAX_DETECTIONS, REQUESTED_CHANNELS, TALLIES, Cube, Settings
+from sensor_sim.radar.arguments import CHANNELS, REQUESTED_CHANNELS
 from sensor_sim.radar.attributes import OLDER_TABLE, RADAR_TABLE, SCAN_TABLE, SHARED_TABLE
+from sensor_sim.radar.output.losses import Losses
 from sensor_sim.radar.output.scan import LAYOUT, RadarScan, output_into
 from sensor_sim.radar.profile import RadarProfile, is_from_isaac, read_profile
-from sensor_sim.radar.propagation.aiming import MAX_TARGETS
 from sensor_sim.radar.propagation.rays import Job
-from sensor_sim.radar.settings.tables import at_entry, material_table, scan_settings, to_turns
+from sensor_sim.radar.workspace import Workspace
+from sensor_sim.rigid import Floats
+from sensor_sim.scene.jumps import ABRUPT, FAST_M_S
 from sensor_sim.sensors.model import NEVER_NS, Modality, Model, Sensor, Setup
 from sensor_sim.sensors.reference import OWN_TABLE
-from sensor_sim.trace import anchor_near
+from sensor_sim.trace import View, World, anchor_near
 from sensor_sim.trace.bounds import instance_count
 
-logger = logging.getLogger(__name__)
-
 DOPPLER_NS = 1_000_000  # velocities are the means over this long after the acquisition
+_DOPPLER_SAMPLES_NS = np.linspace(0, DOPPLER_NS, 17).astype(np.int64)
+
+# By sensor. An edit may replace a running radar with a new one, whose `frameId` must go on.
+_next_frame_ids: WeakKeyDictionary[World, dict[str, int]] = WeakKeyDictionary()
 
 
 class Radar(Sensor):
@@ -31,39 +35,35 @@ class Radar(Sensor):
 
     def __init__(self, setup: Setup, profile: RadarProfile, render_vars: tuple[RenderVar, ...]) -> None:
         super().__init__(setup, profile, render_vars)
-        self._pool = Pool(setup.backend)
-        self._next = self._first = 0  # the scan to come, and the one with which the cycle started
+        self._pool, self._workspace = Pool(setup.backend), Workspace.join(self, setup)
+        self._frame_ids = _next_frame_ids.setdefault(setup.world, {})
+        self._first = 0  # the scan with which the cycle started
+        self._next = self._frame_ids.get(setup.paths[0], 0)  # the scan to come
         self._frame_shift = 0  # frameId less the scan's index
-        self._forget_profile()
+        self._take_profile(profile)
 
-    def _forget_profile(self) -> None:
-        self._cube: Cube | None = None
-        self._by_scan: dict[int, Settings] = {}
-        self._by_entry: dict[tuple[int, float], Settings] = {}
-        self._job = Job()
-        self._surfaces: np.ndarray | None = None
-        self._worst = self.setup.backend.pinned(TALLIES, np.int32)
-        self._worst.fill(0)
-        self._warned: set[int] = set()
+    def _take_profile(self, profile: RadarProfile) -> None:
+        self._tables, self._job = self._workspace.tables(profile), Job()
+        self._losses = Losses(self.setup.paths[0], self.setup.backend)
 
     def retune(self, profile: RadarProfile, now_ns: int, presentation_only: bool) -> None:
         """Every accepted edit restarts the cycle."""
         if not presentation_only:
-            self._pool.stream.synchronize()  # a download to `_worst` may be under way
-            self._forget_profile()
+            self._take_profile(profile)
         super().retune(profile, now_ns, presentation_only=False)
 
     def request(self, render_vars: tuple[RenderVar, ...], now_ns: int) -> None:
         super().request(render_vars, now_ns)
         self.reset(now_ns)
-        self._frame_shift = -self._next
 
     def prepare(self) -> None:
-        """Load the kernels, by running them on nothing."""
+        """Allocate, and load the kernels by running them on nothing."""
         for firing, scan in enumerate(self.profile.scans):
-            self._settings(firing)
-            launches = pipeline.launches(self.profile, scan, self._empty_cube(), 0)
-            self._pool.stream.run(self._job, [(kernel, 0) for kernel, _ in launches])
+            self._tables.settings(firing)
+            with self._workspace.scratch(self._pool.stream) as scratch:
+                scratch.lend(self._job, self._tables.cube_sizes, View())
+                launches = pipeline.launches(self.profile, scan, self._job.cube, 0)
+                self._pool.stream.run(self._job, [(kernel, 0) for kernel, _ in launches])
 
     def reset(self, now_ns: int) -> None:
         first = self.profile.schedule.first_from(now_ns)
@@ -87,7 +87,7 @@ class Radar(Sensor):
             with self._pool.lock:
                 frames.append(self._fire(self._next, start_ns, end_ns))
             self._await(self._next + 1)
-        self._warn_of_losses()
+        self._losses.warn()
         return frames
 
     def _await(self, scan: int) -> None:
@@ -105,79 +105,54 @@ class Radar(Sensor):
         """A step holds the instants before its end, but for the one that ends a capture of unset rate."""
         return self._acquisition_ns(scan) + (1 if self.profile.schedule.rate_is_set else 0)
 
-    def _empty_cube(self) -> Cube:
-        if self._cube is None:
-            job, backend = self._job, self.setup.backend
-            self._cube = pipeline.allocate(self.profile, backend)
-            job.worst, job.aims = backend.zeros(TALLIES, np.int32), backend.zeros((2 * MAX_TARGETS, 3, 4), np.float32)
-        return self._cube
-
-    def _settings(self, firing: int) -> Settings:
-        index, cycle = self.profile.firing(firing)
-        scan = self.profile.scans[index]
-        entry = scan.sequence[cycle % len(scan.sequence)]
-        if index not in self._by_scan:
-            self._by_scan[index] = scan_settings(self.profile, scan, self.setup.backend)
-        if (index, entry) not in self._by_entry:
-            matrix = to_turns(scan, entry, self.profile.wavelength_m)
-            self._by_entry[index, entry] = at_entry(self._by_scan[index], matrix)
-        return self._by_entry[index, entry]
-
     def _fire(self, scan: int, step_start_ns: int, step_end_ns: int) -> Frame:
         """The frame's window is the part of the step that lies in the scan's period, or holds its acquisition."""
         schedule, time_ns, firing = self.profile.schedule, self._acquisition_ns(scan), scan - self._first
         start_ns = min(max(step_start_ns, schedule.start_ns(scan)), time_ns)
         end_ns = min(step_end_ns, max(schedule.start_ns(scan + 1), self.due_ns))
-        poses = self.mount.poses([time_ns, time_ns + DOPPLER_NS, start_ns, end_ns])[0]
-        settings, config = self._settings(firing), self.profile.scans[self.profile.firing(firing)[0]]
-        self._look(time_ns)
-        self._place(poses[0], poses[1])
+        poses = self.mount.poses([start_ns, end_ns, *(time_ns + _DOPPLER_SAMPLES_NS)])[0]
+        self._place(poses[2], steady_velocity(poses[2:, :, 3]))
 
-        job, stream, tensors = self._job, self._pool.stream, self._pool.take(LAYOUT)
-        cube, self._cube = self._empty_cube(), None  # if the scan is interrupted, the next must not find its leftovers
-        cube.settings, cube.noise_key = settings, random_key(self.setup.seeds[0], scan)
-        job.cube, job.output, job.grid_rays = cube, output_into(tensors.block), pipeline.grid_rays(config)
-        tensors.ready = stream.run(job, pipeline.launches(self.profile, config, cube, instance_count(job.scene)))
-        stream.download(job.worst, self._worst)
-        self._cube = cube
-
-        identity = self.setup.rank, scan + self._frame_shift, firing
-        result = RadarScan(
-            self.profile, *identity, time_ns, (start_ns, end_ns), poses[2:], settings, self._pool, tensors
+        job, setup, tables, stream = self._job, self.setup, self._tables, self._pool.stream
+        settings, config = tables.settings(firing), self.profile.scans[self.profile.firing(firing)[0]]
+        job.scene = setup.world.view(stream, time_ns, time_ns + DOPPLER_NS * setup.motion, setup.ignored_paths)
+        job.materials, job.has_panes = tables.materials(setup.scene.surfaces)
+        tensors = self._pool.take(LAYOUT)
+        job.output, job.grid_rays, job.worst = (
+            output_into(tensors.block),
+            pipeline.grid_rays(config),
+            self._losses.worst,
         )
+        with self._workspace.scratch(stream) as scratch:
+            scratch.lend(job, tables.cube_sizes, job.scene)
+            job.cube = job.cube.replaced(settings=settings, noise_key=random_key(setup.seeds[0], scan))
+            tensors.ready = stream.run(
+                job, pipeline.launches(self.profile, config, job.cube, instance_count(job.scene))
+            )
+        self._losses.fetch(stream)
+
+        frame_id = scan + self._frame_shift
+        self._frame_ids[setup.paths[0]] = frame_id + 1
+        identity = setup.rank, frame_id, firing, time_ns
+        result = RadarScan(self.profile, *identity, (start_ns, end_ns), poses[:2], settings, self._pool, tensors)
         return Frame(start_ns, end_ns, result, self.render_vars)
 
-    def _look(self, time_ns: int) -> None:
-        """Give the job the scene as it is at an acquisition."""
-        job, setup = self._job, self.setup
-        end_ns = time_ns + DOPPLER_NS if setup.motion else time_ns
-        job.scene = setup.world.view(self._pool.stream, time_ns, end_ns, setup.ignored_paths)
-        if self._surfaces is not setup.scene.surfaces:
-            self._surfaces = setup.scene.surfaces
-            table = material_table(self._surfaces, self.profile.wavelength_m)
-            job.materials, job.has_panes = setup.backend.upload(table), table[:, 4].any()
-        if job.bands is None or len(job.bands) <= instance_count(job.scene):  # one to spare, for lanes that miss
-            job.bands, job.first_aim = setup.backend.zeros((2, instance_count(job.scene) + 1), np.int32)
-
-    def _place(self, pose: np.ndarray, later_pose: np.ndarray) -> None:
+    def _place(self, pose: Floats, velocity_mps: Floats) -> None:
         job, reference = self._job, self.profile.reference
         job.forward, job.left, job.up, position = pose.T
         job.anchor = anchor = anchor_near(position)
-        job.origin = position - anchor
-        job.velocity_mps = (later_pose[:, 3] - position) * (1e9 / DOPPLER_NS)
+        job.origin, job.velocity_mps = position - anchor, velocity_mps
         job.transform, job.spherical = reference.transforms(pose).ravel(), reference.spherical
 
-    def _warn_of_losses(self) -> None:
-        """Once for each profile. The GPU's tallies may be a scan late, as nothing waits for them."""
-        path, kept = self.setup.paths[0], self._worst[KEPT]
-        if kept > MAX_DETECTIONS and KEPT not in self._warned:
-            self._warned.add(KEPT)
-            logger.warning(
-                "%s found %d detections in a scan; only the strongest %d are kept", path, kept, MAX_DETECTIONS
-            )
-        if self._worst[LOST] and LOST not in self._warned:
-            self._warned.add(LOST)
-            logger.error("%s lost echoes: they fill too many cells of its cube. Make its resolution coarser", path)
+
+def steady_velocity(positions_m: Floats) -> Floats:
+    """The mean velocity along positions [samples, 3] that span `DOPPLER_NS`; or, across a jump, that beside it."""
+    velocities = np.diff(positions_m, axis=0) * (1e9 / _DOPPLER_SAMPLES_NS[1])
+    speeds = np.linalg.norm(velocities, axis=1)
+    jumps = (speeds > FAST_M_S) & (speeds > ABRUPT * speeds.min())
+    if jumps.any():
+        return np.median(velocities[~jumps], axis=0)
+    return (positions_m[-1] - positions_m[0]) * (1e9 / DOPPLER_NS)
 
 
 MODEL = Model(

@@ -1,9 +1,9 @@
-"""A radar's device memory, and the kernels that one scan runs over it."""
+"""How much memory a radar's scan needs, and the kernels that it runs."""
 
 import math
 from collections.abc import Sequence
 
-from sensor_sim.compute import Backend, Launch, padded
+from sensor_sim.compute import Launch, padded
 from sensor_sim.radar.arguments import BANDS, MAX_DETECTIONS, TALLIES, WORKERS, Cube
 from sensor_sim.radar.output import presentation
 from sensor_sim.radar.processing import cube, fast, maps, waveform
@@ -17,8 +17,8 @@ _FEWEST_SLOTS, _MOST_SLOTS = 2**10, 2**22
 _COARSE_CELLS = 2**28  # in a cube like the default, most echoes share their cell with others
 
 
-def allocate(profile: RadarProfile, backend: Backend) -> Cube:
-    """Allocate an empty cube that is large enough for each of the scans."""
+def cube_sizes(profile: RadarProfile) -> dict[str, int]:
+    """The length of each array of a `Cube` that is large enough for each of the scans."""
     scans = profile.scans
     slots = max(_slots(scan, profile.depth) for scan in scans)
     peaks = min(slots, max(slots // 4, 2**16))
@@ -39,8 +39,7 @@ def allocate(profile: RadarProfile, backend: Backend) -> Cube:
         arrays |= dict.fromkeys(("heads", "touched", "map_cells"), map_cells)
         arrays["maps"] = max(math.prod(scan.bins[:2] + scan.samples[2:]) for scan in scans)
         arrays |= {"scatterers": slots * 8, "links": slots, "merged_orders": peaks}
-    memory = {name: backend.zeros(size, getattr(Cube, name).layout.dtype) for name, size in arrays.items()}
-    return Cube(**{"merged_orders": memory["orders"], **memory})
+    return arrays
 
 
 def _slots(scan: ScanConfig, depth: int) -> int:

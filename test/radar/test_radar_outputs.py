@@ -175,7 +175,22 @@ def test_edits_and_resets_restart_the_cycle_but_not_the_frame_counter(device, ca
     assert cycle() == [(0, 0, 12), (1, 0, 13), (0, 1, 14)]
     stage.GetPrimAtPath("/Radar/Product/PointCloud").GetAttribute("channels").Set(["RCS"])
     first = read(simulator.step(0.05)["/Radar/Product"].frames[0])
-    assert (first["scanIdx"], first["cycleCnt"], first["frameId"]) == (0, 0, 0)
+    assert (first["scanIdx"], first["cycleCnt"], first["frameId"]) == (0, 0, 15)
+
+
+def test_frame_counter_outlives_the_edits_that_start_a_radar_afresh(device):
+    stage, radar = radar_and_target(**TINY)
+    simulator, frame_ids = Simulator(stage, device=device), []
+    for edit in (
+        lambda: simulator.reset(0),
+        lambda: radar.CreateRelationship("sensorSim:ignore").SetTargets(["/Sphere"]),
+        lambda: tune(radar, frameRate=(10, 1)),
+        lambda: (radar.SetActive(False), simulator.step(0.1), simulator.reset(0), radar.SetActive(True)),
+        lambda: None,
+    ):
+        frame_ids += values(frames(simulator, 0.2), "frameId")
+        edit()
+    assert frame_ids == list(range(16))
 
 
 def test_mode_and_scans_can_change_live_while_frames_are_held(device):

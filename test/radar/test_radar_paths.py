@@ -201,3 +201,22 @@ def test_ignored_prims_do_not_blind_the_radar(device):
     assert detect(stage, device).range.max(initial=0) < 1
     radar.CreateRelationship("sensorSim:ignore").SetTargets(["/Housing"])
     assert detect(stage, device).range == pytest.approx([20], abs=0.01)
+
+
+@pytest.mark.parametrize(("at_s", "lasts_s"), [(0.05, 1e-6), (0.0505, 1e-6), (0.05099, 1e-6), (0.0503, 4e-4)])
+@pytest.mark.parametrize("hop_m", [0.08, 3, -100])
+def test_radar_that_jumps_just_after_a_scan_reads_the_speed_that_it_had(device, at_s, lasts_s, hop_m):
+    stage = new_stage()
+    keys = {0: 0, at_s: 7 * at_s, at_s + lasts_s: 7 * (at_s + lasts_s) + hop_m, 1: 7 + hop_m}
+    add_radar(stage, {time: (x, 0, 0) for time, x in keys.items()}, **NARROW)
+    add_target(stage, "/Sphere", 20)
+    _, scan = frames(Simulator(stage, device=device), 0.1)
+    assert scan.rows.range == pytest.approx([20 - 0.35], abs=0.01)
+    assert scan.rows.velocity == pytest.approx([-7], abs=0.01)
+
+
+def test_fast_radar_is_not_taken_for_one_that_jumps(device):
+    stage = new_stage()
+    add_radar(stage, moving((0, 0, 0), (300, 0, 0)), maxVelMpsSequence=[400.0], **NARROW)
+    add_target(stage, "/Sphere", 20)
+    assert detect(stage, device).velocity == pytest.approx([-300], abs=0.05)

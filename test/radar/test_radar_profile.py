@@ -6,9 +6,9 @@ from radar_stages import RADAR, add_ground, add_radar, add_target, frames
 from stages import author, new_stage
 
 from sensor_sim import SensorSimError, Simulator
-from sensor_sim.compute import host
+from sensor_sim.radar.arguments import Cube
 from sensor_sim.radar.attributes import RADAR_TABLE, SCAN_TABLE
-from sensor_sim.radar.pipeline import allocate
+from sensor_sim.radar.pipeline import cube_sizes
 from sensor_sim.radar.profile import read_profile
 from sensor_sim.sensors.attributes import Authored
 
@@ -27,9 +27,8 @@ def test_defaults_give_the_references_rays_and_bins():
 
 
 def test_default_cube_takes_under_70_mb():
-    cube = allocate(profile_of(), host())
-    arrays = [getattr(cube, name) for name in cube.members]
-    assert sum(array.nbytes for array in arrays if isinstance(array, np.ndarray)) < 70e6
+    sizes = cube_sizes(profile_of())
+    assert sum(size * getattr(Cube, name).layout.dtype.itemsize for name, size in sizes.items()) < 70e6
 
 
 def test_float32_rounding_adds_no_bin():

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sensor_sim.outputs.frames import Scan
 from sensor_sim.outputs.memory import Block, Layout, Pool, Tensors
@@ -13,6 +12,7 @@ from sensor_sim.outputs.params import scalars, shared_params
 from sensor_sim.radar.arguments import MAX_DETECTIONS, Output, Settings
 from sensor_sim.radar.profile import RadarProfile
 from sensor_sim.radar.settings.tables import velocity_bounds_mps
+from sensor_sim.rigid import Floats
 from sensor_sim.sensors.model import Modality
 
 _POINTS = MAX_DETECTIONS, 3
@@ -47,7 +47,7 @@ class RadarScan(Scan):
     firing: int  # counted from the cycle's start
     timestamp_ns: int
     window_ns: tuple[int, int]
-    _window_poses: NDArray[np.float64]
+    _window_poses: Floats
     _settings: Settings
     _pool: Pool
     _tensors: Tensors
@@ -76,6 +76,12 @@ class RadarScan(Scan):
             **scalars(np.float32, maxRangeM=scan.values.maxRangeM, minVelMps=slowest, maxVelMps=fastest),
             **scalars(np.float32, minAzRad=-azimuth, maxAzRad=azimuth, minElRad=-elevation, maxElRad=elevation),
         }
+
+    def beam_directions(self, fractions: Floats) -> Floats:
+        widest_rad, highest_rad = self.profile.scans[self.profile.firing(self.firing)[0]].limits_rad
+        azimuth, elevation = (2 * fractions - 1) * widest_rad, np.linspace(-1, 1, len(fractions)) * highest_rad
+        level = np.cos(elevation)
+        return np.column_stack([np.cos(azimuth) * level, np.sin(azimuth) * level, np.sin(elevation)])
 
     def count(self) -> int:
         return int(self._tensors.on_host()["Counts"][0])

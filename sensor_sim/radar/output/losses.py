@@ -1,0 +1,34 @@
+"""Tells the user, once, when a radar's scans overflow."""
+
+import logging
+
+import numpy as np
+
+from sensor_sim.compute import Backend, Stream
+from sensor_sim.radar.arguments import KEPT, LOST, MAX_DETECTIONS, TALLIES
+
+logger = logging.getLogger(__name__)
+
+
+class Losses:
+    """Kernels raise the tallies in `worst`. Nothing waits for a GPU's, so a warning may come a scan late."""
+
+    def __init__(self, name: str, backend: Backend) -> None:
+        self.worst = backend.zeros(TALLIES, np.int32)
+        self._name, self._on_host = name, backend.pinned(TALLIES, np.int32)
+        self._on_host.fill(0)
+        self._warned: set[int] = set()
+
+    def fetch(self, stream: Stream) -> None:
+        stream.download(self.worst, self._on_host)
+
+    def warn(self) -> None:
+        name, kept = self._name, self._on_host[KEPT]
+        if kept > MAX_DETECTIONS and KEPT not in self._warned:
+            self._warned.add(KEPT)
+            logger.warning(
+                "%s found %d detections in a scan; only the strongest %d are kept", name, kept, MAX_DETECTIONS
+            )
+        if self._on_host[LOST] and LOST not in self._warned:
+            self._warned.add(LOST)
+            logger.error("%s lost echoes: they fill too many cells of its cube. Make its resolution coarser", name)

@@ -1,0 +1,129 @@
+"""What the radars of one simulator share: like ones their tables, and all of them the memory that scans work in."""
+
+from collections import deque
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from weakref import WeakSet, WeakValueDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensor_sim.compute import Backend, DeviceArray, Event, Stream
+from sensor_sim.radar import pipeline
+from sensor_sim.radar.arguments import Cube, Settings
+from sensor_sim.radar.profile import RadarProfile
+from sensor_sim.radar.propagation.aiming import MAX_TARGETS
+from sensor_sim.radar.propagation.rays import Job
+from sensor_sim.radar.settings.tables import at_entry, material_table, scan_settings, to_turns
+from sensor_sim.sensors.model import Setup
+from sensor_sim.trace import View
+from sensor_sim.trace.bounds import instance_count
+
+GPU_SCANS_AT_ONCE = 2  # one radar's rays fill a GPU, but its last few and its small kernels leave room for another's
+
+_workspaces: WeakValueDictionary[int, "Workspace"] = WeakValueDictionary()  # by the id of a `World`
+
+
+class Tables:
+    """What kernels take from a profile. Radars that differ only in pose, rate or frame of reference have the same."""
+
+    def __init__(self, profile: RadarProfile, backend: Backend) -> None:
+        self._profile, self._backend = profile, backend
+        self.cube_sizes = pipeline.cube_sizes(profile)
+        self._by_scan: dict[int, Settings] = {}
+        self._by_entry: dict[tuple[int, float], Settings] = {}
+        self._surfaces: NDArray[np.void] | None = None
+
+    def settings(self, firing: int) -> Settings:
+        """The settings of a firing, counted from the cycle's start."""
+        index, cycle = self._profile.firing(firing)
+        scan = self._profile.scans[index]
+        entry = scan.sequence[cycle % len(scan.sequence)]
+        if index not in self._by_scan:
+            self._by_scan[index] = scan_settings(self._profile, scan, self._backend)
+        if (index, entry) not in self._by_entry:
+            matrix = to_turns(scan, entry, self._profile.wavelength_m)
+            self._by_entry[index, entry] = at_entry(self._by_scan[index], matrix)
+        return self._by_entry[index, entry]
+
+    def materials(self, surfaces: NDArray[np.void]) -> tuple[DeviceArray, bool]:
+        """The scene's materials at this wavelength, and whether any of them transmits."""
+        if self._surfaces is not surfaces:
+            table = material_table(surfaces, self._profile.wavelength_m)
+            self._materials, self._surfaces = (self._backend.upload(table), bool(table[:, 4].any())), surfaces
+        return self._materials
+
+
+class _Scratch:
+    """The memory of one scan at a time. Each scan leaves the cube empty."""
+
+    def __init__(self, sizes: dict[str, int], backend: Backend) -> None:
+        self.free = Event()  # the end of the last scan in it
+        self._backend = backend
+        self._arrays = {name: backend.zeros(size, getattr(Cube, name).layout.dtype) for name, size in sizes.items()}
+        self._aims = backend.zeros((2 * MAX_TARGETS, 3, 4), np.float32)
+        self._by_instance = tuple(backend.zeros((2, 1), np.int32))
+        self._cubes: dict[Hashable, Cube] = {}
+
+    def lend(self, job: Job, sizes: dict[str, int], scene: View) -> None:
+        """Point a job at this memory. Its cube has exactly these sizes, so other radars never change its results."""
+        if (key := tuple(sizes.items())) not in self._cubes:
+            arrays = {name: self._arrays[name][:size] for name, size in sizes.items()}
+            self._cubes[key] = Cube(**{"merged_orders": arrays["orders"], **arrays})
+        if len(self._by_instance[0]) <= (count := instance_count(scene)):  # with room for lanes that miss, and edits
+            self._by_instance = tuple(self._backend.zeros((2, count + count // 8 + 1), np.int32))
+        job.cube, job.aims, (job.bands, job.first_aim) = self._cubes[key], self._aims, self._by_instance
+
+
+class Workspace:
+    """It lives for as long as any of the simulator's radars does."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._tables: WeakValueDictionary[Hashable, Tables] = WeakValueDictionary()
+        self._radars: WeakSet[object] = WeakSet()
+        self._sizes: dict[str, int] = {}
+        self._scratch: deque[_Scratch] = deque()
+        self._kinds = 0  # how many tables there were when the sizes were worked out; 0 after a new one
+
+    @staticmethod
+    def join(radar: object, setup: Setup) -> "Workspace":
+        """The workspace of a radar's simulator."""
+        workspace = _workspaces.setdefault(id(setup.world), Workspace(setup.backend))
+        workspace._radars.add(radar)
+        return workspace
+
+    def tables(self, profile: RadarProfile) -> Tables:
+        """The tables of a profile, which are shared for as long as they are held."""
+        if (tables := self._tables.get(key := _signature(profile))) is None:
+            self._tables[key] = tables = Tables(profile, self._backend)
+            self._kinds = 0
+        return tables
+
+    @contextmanager
+    def scratch(self, stream: Stream) -> Iterator[_Scratch]:
+        """Memory that is large enough for every radar, for the work that is queued on `stream` meanwhile."""
+        self._fit()
+        at_once = 1 if self._backend.cuda_id is None else min(len(self._radars), GPU_SCANS_AT_ONCE)
+        scratch = self._scratch.popleft() if len(self._scratch) >= at_once else _Scratch(self._sizes, self._backend)
+        stream.wait(scratch.free)
+        yield scratch  # after an error it is dropped, because the next scan must not find leftovers
+        scratch.free = stream.record()
+        self._scratch.append(scratch)
+
+    def _fit(self) -> None:
+        if self._kinds != len(self._tables):
+            every = [tables.cube_sizes for tables in self._tables.values()]
+            sizes = {name: max(each.get(name, 0) for each in every) for name in set().union(*every)}
+            if sizes != self._sizes:
+                self._scratch.clear()
+            self._sizes, self._kinds = sizes, len(every)
+
+
+def _signature(profile: RadarProfile) -> Hashable:
+    """All of a profile that its tables depend on."""
+    scans = tuple(
+        tuple(np.asarray(value).tobytes() for name, value in vars(scan.values).items() if not name.startswith("_"))
+        for scan in profile.scans
+    )
+    return profile.wavelength_m, profile.depth, profile.cfar_2d, scans
