@@ -8,14 +8,16 @@ from importlib.metadata import distributions
 
 CORE = [
     "numpy>=1.26",
-    "numba>=0.61",
+    "numba>=0.61,<0.69",  # the compiler stands on its internals: raise the bound after testing
     "usd-core>=25.5; platform_machine != 'aarch64' or python_version > '3.10'",
     "usd-exchange; platform_machine == 'aarch64' and python_version == '3.10'",  # the OpenUSD that JetPack 6 can get
     "rosbags>=0.11,<0.12",  # a bag is rescued from a full disk through its writer's fields
+    "trimesh>=4",
     "pyyaml",
     "pillow",
     "tqdm",
 ]
+NUMBA_CUDA = ">=0.30,<0.31"
 ROS_RUNTIME = ["rclpy[fastrtps]", "sensor-msgs", "nav-msgs", "diagnostic-msgs", "visualization-msgs"]
 # The wheels of ROS under-declare what generating messages needs.
 ROS_GENERATORS = [
@@ -69,9 +71,9 @@ def extras(ros: str) -> dict[str, list[str]]:
     dask = ["dask[distributed]"]
     return {
         "ros": ros_wheels(ros, ROS_RUNTIME),
-        "cuda12": ["cupy-cuda12x>=13.3", "numba-cuda[cu12]>=0.30", numpy_for_cuda],
-        "cuda13": ["cupy-cuda13x>=13.6", "numba-cuda[cu13]>=0.30", numpy_for_cuda],
-        "ptx": ["numba-cuda[cu13]>=0.30", numpy_for_cuda],  # lets the tests compile CUDA kernels with no GPU
+        "cuda12": ["cupy-cuda12x>=13.3", f"numba-cuda[cu12]{NUMBA_CUDA}", numpy_for_cuda],
+        "cuda13": ["cupy-cuda13x>=13.6", f"numba-cuda[cu13]{NUMBA_CUDA}", numpy_for_cuda],
+        "ptx": [f"numba-cuda[cu13]{NUMBA_CUDA}", numpy_for_cuda],  # lets the tests compile CUDA kernels with no GPU
         "dask": dask,
         "test": ["pytest>=7", "pytest-xdist", "ruff~=0.17.0", "mypy~=2.5.0", "scipy", "mujoco", *dask],
         "bench": ["mitsuba>=3.9", "open3d"],

@@ -2,19 +2,23 @@
 
 One mechanism serves every operator, attribute and formula: run the Python code on proxies. On a scratch function that
 gives Numba the result's type, and on the real one it gives the instructions.
+
+What we teach goes into registries that only our own contexts read, so a user's Numba code compiles as it did before.
 """
 
+import inspect
 import operator
 from collections.abc import Callable
 from functools import cache
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, datamodel
+from numba.core import cgutils, imputils
 from numba.core.typing import templates
-from numba.extending import lower_builtin, lower_cast, lower_getattr_generic, models, register_jitable
+from numba.extending import models
 
 from sensor_sim.compute import kernels
 from sensor_sim.compute.buffers import Buffer, Layout
@@ -22,7 +26,7 @@ from sensor_sim.compute.structs import Struct
 from sensor_sim.compute.values import BOOL, I64, U64, Value, as_value, convert, emitting, i32, llvm_type, promoted
 from sensor_sim.compute.vectors import Vec
 
-JIT_OPTIONS = {"error_model": "numpy", "forceinline": True, "_nrt": False}
+_TYPING, _LOWERING = templates.Registry(), imputils.Registry()
 _NUMBERS = types.Boolean, types.Integer, types.Float
 _ARITHMETIC = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"
 _OTHER_OPERATORS = "lt", "le", "gt", "ge", "eq", "ne", "neg", "invert", "getitem", "setitem"
@@ -58,14 +62,7 @@ class StructType(types.Type):
         super().__init__(f"{kind.__module__}.{kind.__qualname__}")
 
 
-def _unify_named_tuples(first: Any, context: Any, second: Any) -> Any:
-    """Numba unifies only plain tuples. A named one too may hold single numbers on one branch and lanes on another."""
-    if getattr(second, "instance_class", None) is not first.instance_class:
-        return None
-    members = [context.unify_pairs(a, b) for a, b in zip(first, second, strict=True)]
-    return None if None in members else types.BaseTuple.from_types(members, first.instance_class)
-
-
+@_LOWERING.lower_cast(types.BaseNamedTuple, types.BaseNamedTuple)
 def _cast_named_tuple(context: Any, emit: Any, source: Any, target: Any, llvm: Any) -> Any:
     members = [
         context.cast(emit, *each)
@@ -142,10 +139,6 @@ def _result_type(function: Callable[..., Any], argument_types: tuple[Any, ...], 
         return _type_of(function(*(_proxy(emit, numba_type, None) for numba_type in argument_types)))
 
 
-def _is_gpu(typing_context: Any) -> bool:
-    return "CUDA" in type(typing_context).__name__
-
-
 def _inline(function: Callable[..., Any], context: Any, emit: Any, argument_types: Any, arguments: Any) -> Any:
     with emitting(emit):
         proxies = [_proxy(emit, *pair) for pair in zip(argument_types, arguments, strict=True)]
@@ -172,32 +165,32 @@ def _template(function: Callable[..., Any], is_operator: bool = False, receiver:
                 raise TypeError("a routine passes arguments to formulas by position")
             bound = arguments if receiver is None else (receiver, *arguments)
             return templates.signature(
-                _result_type(function, tuple(bound), _is_gpu(self.context)), *arguments, recvr=receiver
+                _result_type(function, tuple(bound), self.context.gpu), *arguments, recvr=receiver
             )
 
         def get_impl_key(self, _: Any) -> Any:
             return lower
 
-    lower_builtin(lower, types.VarArg(types.Any))(lower)
+    _LOWERING.lower(lower, types.VarArg(types.Any))(lower)
     return Template
 
 
-def _choice_template(chosen: Callable[..., Any], many: Callable[..., Any], one: Callable[..., Any]) -> Any:
-    class Choice(templates.AbstractTemplate):
-        key = chosen
+@cache
+def _routine_template(function: Callable[..., Any]) -> Any:
+    class Routine(templates.AbstractTemplate):
+        key = function
 
         def generic(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-            self.routine = self.context.resolve_value_type(one if _is_gpu(self.context) else many)
-            return self.routine.get_call_type(self.context, arguments, keywords)
+            declared = inspect.signature(function)
+            given, omitted = (lambda _, __, type_: type_), (lambda _, __, default: types.Omitted(default))
+            folded = tuple(templates.fold_arguments(declared, arguments, keywords, given, omitted, None))
+            return self.context.compile_routine(function, folded).replace(pysig=declared)
 
-        def get_impl_key(self, signature: Any) -> Any:
-            return self.routine.get_impl_key(signature)
-
-    return Choice
+    return Routine
 
 
 def _teach_attributes(owner: type) -> None:
-    @templates.infer_getattr
+    @_TYPING.register_attr
     class Attributes(templates.AttributeTemplate):
         key = owner
 
@@ -205,9 +198,9 @@ def _teach_attributes(owner: type) -> None:
             method = getattr(getattr(numba_type, "kind", Buffer), name, None)
             if callable(method):
                 return types.BoundFunction(_template(method, receiver=numba_type), numba_type)
-            return _result_type(_getter(name), (numba_type,), _is_gpu(self.context))
+            return _result_type(_getter(name), (numba_type,), self.context.gpu)
 
-    @lower_getattr_generic(owner)
+    @_LOWERING.lower_getattr_generic(owner)
     def lower(context: Any, emit: Any, numba_type: Any, llvm: Any, name: str) -> Any:
         return _inline(_getter(name), context, emit, [numba_type], [llvm])
 
@@ -237,31 +230,61 @@ class _Range(templates.AbstractTemplate):
         return _lower_range
 
 
-@cache
 def _teach_types() -> None:
-    types.BaseNamedTuple.unify = _unify_named_tuples
-    lower_cast(types.BaseNamedTuple, types.BaseNamedTuple)(_cast_named_tuple)
-    for numba_type, model in MODELS.items():
-        datamodel.register_default(numba_type)(model)
     for source in (ValueType, *_NUMBERS, types.IntegerLiteral, types.BooleanLiteral):
-        lower_cast(source, ValueType)(_widen)
+        _LOWERING.lower_cast(source, ValueType)(_widen)
     for numba_type in _PROXIED:
         _teach_attributes(numba_type)
     in_place = [f"i{name}" for name in _ARITHMETIC]
     for function in (abs, *(getattr(operator, f"__{name}__") for name in (*_ARITHMETIC, *in_place, *_OTHER_OPERATORS))):
-        templates.infer_global(function, types.Function(_template(function, is_operator=True)))
-    templates.infer_global(range, types.Function(_Range))
-    lower_builtin(_lower_range, types.VarArg(types.Any))(_lower_range)
+        _TYPING.register_global(function, types.Function(_template(function, is_operator=True)))
+    _TYPING.register_global(range, types.Function(_Range))
+    _LOWERING.lower(_lower_range, types.VarArg(types.Any))(_lower_range)
 
 
-def teach_numba() -> None:
-    """Register our types, and every formula and routine that has been declared since the last call."""
-    _teach_types()
-    while kernels.formulas:
-        function = kernels.formulas.pop()
-        templates.infer_global(function, types.Function(_template(function)))
-    while kernels.choices:
-        chosen, many, one = kernels.choices.pop()
-        templates.infer_global(chosen, types.Function(_choice_template(chosen, many, one)))
-    while kernels.routines:
-        register_jitable(**JIT_OPTIONS)(kernels.routines.pop())
+_teach_types()
+
+
+def typing_context(base: Any, gpu: bool, compile_routine: Callable[..., Any]) -> Any:
+    """A new typing context of Numba's class `base`, which also understands device code."""
+
+    class Context(base):
+        def init(self) -> None:
+            self.gpu, self.compile_routine = gpu, cache(compile_routine)
+
+        def refresh(self) -> None:
+            super().refresh()
+            self.install_registry(_TYPING)
+
+        def resolve_value_type(self, value: Any) -> Any:
+            if any(value is builtin for builtin in (min, max, int)):  # Numba would compile these in its shared context
+                raise TypeError(f"a routine cannot call {value.__name__}(): use minimum(), maximum() or i32()")
+            if isinstance(value, FunctionType):
+                if value in kernels.choices:
+                    many, one = kernels.choices[value]
+                    return self.resolve_value_type(one if gpu else many)
+                if value in kernels.formulas:
+                    return types.Function(_template(value))
+                if value in kernels.routines:
+                    return types.Function(_routine_template(value))
+            return super().resolve_value_type(value)
+
+        def unify_pairs(self, a: Any, b: Any) -> Any:
+            """Numba unifies only plain tuples. A named one too may hold numbers on one branch and lanes on another."""
+            if isinstance(a, types.BaseNamedTuple) and getattr(b, "instance_class", None) is a.instance_class:
+                members = [self.unify_pairs(*pair) for pair in zip(a, b, strict=True)]
+                return None if None in members else types.BaseTuple.from_types(members, a.instance_class)
+            return super().unify_pairs(a, b)
+
+    return Context()
+
+
+def target_context(base: Any, typing: Any) -> Any:
+    """A new target context of Numba's class `base`, which also emits device code."""
+
+    class Context(base):
+        def refresh(self) -> None:
+            super().refresh()
+            self.install_registry(_LOWERING)
+
+    return Context(typing)

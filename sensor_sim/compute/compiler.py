@@ -1,19 +1,15 @@
-"""Kernels to machine code, through Numba. The only module that imports numba-cuda."""
+"""Kernels to machine code: each gets an entry point that its device can launch."""
 
-import re
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
-import numba
 from llvmlite import binding, ir
 from numba import types
 
-from sensor_sim.compute.bridge import JIT_OPTIONS, MODELS, teach_numba
 from sensor_sim.compute.buffers import Buffer, Layout
 from sensor_sim.compute.kernels import BLOCK_THREADS, LANES, Kernel, formula
 from sensor_sim.compute.maths import minimum
+from sensor_sim.compute.targets import cpu_target, cuda_target
 from sensor_sim.compute.values import I32, I64, INT, Value, builder, call, i32, i64, u64
 
 _REGISTER_FILE = 1 << 16
@@ -53,12 +49,9 @@ def object_code(kernel: Kernel, machine: Any) -> bytes:
                 first += stride
             first = _claim(counter_address, chunk)  # type: ignore[arg-type]
 
-    teach_numba()
-    signature = (types.int64,) * 4
-    with patch("numba.config.DISABLE_JIT", False):  # a user's way to debug their own code; kernels cannot run without
-        compiled = numba.njit(signature, no_cpython_wrapper=True, no_cfunc_wrapper=True, **JIT_OPTIONS)(entry)
-    module = binding.parse_assembly(compiled.inspect_llvm(signature))
-    module.get_function(compiled.overloads[signature].fndesc.llvm_func_name).name = "entry"
+    compiled = cpu_target().compile(entry, (types.int64,) * 4)
+    module = binding.parse_assembly(compiled.library.get_llvm_str())
+    module.get_function(compiled.fndesc.llvm_func_name).name = "entry"
     return bytes(machine.emit_object(module))
 
 
@@ -70,8 +63,8 @@ def _thread() -> Value:
 
 def ptx(kernel: Kernel, capability: tuple[int, int]) -> str:
     """PTX with the kernel `entry(arguments, first, end)`. It needs NVVM but no GPU."""
-    from numba import cuda
-    from numba.cuda import datamodel
+    from numba.cuda.compiler import kernel_fixup
+    from numba.cuda.cudadrv.nvvm import set_launch_bounds
 
     body, arguments_at = kernel.function, _arguments_reader(kernel)
 
@@ -80,17 +73,12 @@ def ptx(kernel: Kernel, capability: tuple[int, int]) -> str:
         if index < end:
             body(arguments_at(address), index)
 
-    teach_numba()
-    for numba_type, model in MODELS.items():
-        datamodel.default_manager.register(numba_type, model)
-    signature = types.void(types.int64, types.int32, types.int32)
-    blocks = max(_REGISTER_FILE // (BLOCK_THREADS * kernel.registers), 1)
-    # Numba would ask the current GPU what to compile routines for.
-    with patch("numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=capability)):
-        text, _ = cuda.compile_ptx(
-            entry, signature, cc=capability, fastmath=True, launch_bounds=(BLOCK_THREADS, blocks)
-        )
-    (name,) = re.findall(r"\.entry (\S+)\(", text)
+    compiled = cuda_target(capability).compile(entry, (types.int64, types.int32, types.int32))
+    name = compiled.fndesc.llvm_func_name
+    function = compiled.library.get_function(name)
+    kernel_fixup(function, debug=False)
+    set_launch_bounds(function, (BLOCK_THREADS, max(_REGISTER_FILE // (BLOCK_THREADS * kernel.registers), 1)))
+    (text,) = compiled.library.get_asm_strs(cc=capability)
     return str(text.replace(name, "entry"))
 
 

@@ -1,4 +1,4 @@
-"""The three kinds of device function, and the disk cache of their machine code."""
+"""The three kinds of device function, and the key under which a kernel's machine code is cached."""
 
 import hashlib
 import logging
@@ -6,15 +6,15 @@ import os
 import sys
 import threading
 import typing
-import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar
+
+from sensor_sim.compute.cache import cache_folder, read_cached, write_cached
 
 logger = logging.getLogger(__name__)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,15 +24,15 @@ BLOCK_THREADS = 128
 BOUNDS_CHECKED = os.environ.get("NUMBA_BOUNDSCHECK") == "1"
 
 # Numba hears of these only when something must be compiled, so a start with cached kernels never imports it.
-formulas: list[Callable[..., Any]] = []
-routines: list[Callable[..., Any]] = []
-choices: list[tuple[Callable[..., Any], ...]] = []
-_compiling = threading.Lock()  # a second thread must not compile while the first is still telling Numba
+formulas: set[Callable[..., Any]] = set()
+routines: set[Callable[..., Any]] = set()
+choices: dict[Callable[..., Any], tuple[Callable[..., Any], ...]] = {}
+_compiling = threading.Lock()  # so that two threads do not compile the same kernel
 
 
-def _declare(function: F, kind: list[Callable[..., Any]]) -> F:
+def _declare(function: F, kind: set[Callable[..., Any]]) -> F:
     _file_digest(function.__code__.co_filename)  # now, as an upgrade may replace the file before the kernel compiles
-    kind.append(function)
+    kind.add(function)
     return function
 
 
@@ -53,7 +53,7 @@ def by_lanes(*, many: F, one: F) -> F:
         raise TypeError("device code runs only inside a kernel")
 
     chosen.__module__ = many.__module__  # so that the cache sees where the code comes from
-    choices.append((chosen, many, one))
+    choices[chosen] = many, one
     return typing.cast(F, chosen)
 
 
@@ -80,17 +80,17 @@ class Kernel:
             self.lanes,
             self.registers,
             BOUNDS_CHECKED,
-            _numba_version(),
+            _compiler_versions(),
             _describe(cells),
         ]
         digest = hashlib.sha256(repr(facts).encode() + _sources(self.function.__module__)).hexdigest()
-        path = _cache_folder() / f"{self.function.__name__}-{digest[:32]}"
+        path = cache_folder() / f"{self.function.__name__}-{digest[:32]}"
         with _compiling:
-            code = _read_cached(path)
+            code = read_cached(path)
             if code is None:
                 logger.info("Compiling the kernel %s; later runs load it from %s", self.function.__name__, path.parent)
                 code = build()
-                _write_cached(path, code)
+                write_cached(path, code)
         return code
 
 
@@ -120,40 +120,13 @@ def padded(count: int) -> int:
 
 
 @cache
-def _numba_version() -> str:
-    return version("numba")
+def _compiler_versions() -> list[str]:
+    return [each.version for name in ("numba", "llvmlite", "numba-cuda") for each in [*distributions(name=name)][:1]]
 
 
 @cache
 def _file_digest(path: str | Path) -> bytes:
     return hashlib.sha256(Path(path).read_bytes()).digest()
-
-
-def _cache_folder() -> Path:
-    caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("SENSOR_SIM_CACHE") or Path(caches, "sensor_sim"))
-
-
-def _read_cached(path: Path) -> bytes | None:
-    """None unless the file is whole: loading damaged machine code would crash the process."""
-    try:
-        content = path.read_bytes()
-    except OSError:
-        return None
-    digest, code = content[:32], content[32:]
-    return code if hashlib.sha256(code).digest() == digest else None
-
-
-def _write_cached(path: Path, code: bytes) -> None:
-    draft = path.with_suffix(f".{uuid.uuid4().hex}")  # not a tempfile, which other users of an image could not read
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(hashlib.sha256(code).digest() + code)
-        draft.replace(path)
-    except OSError as error:
-        logger.warning("Cannot cache kernels, so every start compiles them; set SENSOR_SIM_CACHE. %s", error)
-        with suppress(OSError):
-            draft.unlink()
 
 
 def _describe(value: Any) -> str:
@@ -176,5 +149,5 @@ def _sources(root: str) -> bytes:
             module = value.__module__ if isinstance(value, FunctionType | type) else getattr(value, "__name__", "")
             if isinstance(module, str) and module.startswith("sensor_sim.") and module in sys.modules:
                 pending.append(module)
-    compiler = [_file_digest(Path(__file__).with_name(name)) for name in ("bridge.py", "compiler.py")]
+    compiler = [_file_digest(Path(__file__).with_name(name)) for name in ("bridge.py", "compiler.py", "targets.py")]
     return b"".join(compiler + [found[name] for name in sorted(found)])

@@ -105,11 +105,6 @@ def sin(angle_rad: Any) -> Value:
 
 
 @formula
-def cos(angle_rad: Any) -> Value:
-    return sincos(angle_rad)[1]
-
-
-@formula
 def atan2(y: Any, x: Any) -> Value:
     y, x = map(real, common(y, x))
     low, high = minimum(abs(x), abs(y)), maximum(abs(x), abs(y))
@@ -119,11 +114,6 @@ def atan2(y: Any, x: Any) -> Value:
     angle = select(wide, angle + math.pi / 4, angle)
     angle = select(abs(y) > abs(x), math.pi / 2 - angle, angle)
     return copysign(select(x < 0, math.pi - angle, angle), y)
-
-
-@formula
-def asin(x: Any) -> Value:
-    return atan2(x, sqrt(maximum((1 - x) * (1 + x), 0)))
 
 
 @formula
@@ -154,8 +144,3 @@ def log(positive: Any) -> Value:
     ratio = (mantissa - 1) / (mantissa + 1)
     rest = ratio * _series(ratio * ratio, [2 / (2 * k + 1) for k in range(10)])
     return fma(convert(octaves, info.dtype), math.log(2), rest)
-
-
-@formula
-def power(positive: Any, exponent: Any) -> Value:
-    return exp(log(positive) * exponent)

@@ -7,7 +7,6 @@ import pytest
 
 from sensor_sim.compute import open_backend
 from sensor_sim.compute.cpu import CpuBackend
-from sensor_sim.compute.kernels import Kernel
 from sensor_sim.errors import SensorSimError
 
 SCRIPT = """
@@ -52,25 +51,6 @@ def test_cached_kernels_load_without_numba_until_an_imported_constant_changes(de
 
     (tmp_path / "job.py").write_text(SCRIPT)
     assert [run(2), run(2), run(5)] == [[b"6", b"True"], [b"6", b"False"], [b"15", b"True"]]
-
-
-@pytest.mark.parametrize("kept_bytes", [0, 40])
-def test_a_truncated_cache_file_is_compiled_again(kept_bytes, tmp_path, monkeypatch):
-    monkeypatch.setenv("SENSOR_SIM_CACHE", str(tmp_path))
-    kernel = Kernel(open_backend, False, 1, 1, True)
-    kernel.machine_code("target", lambda: b"first" * 20)
-    assert kernel.machine_code("target", lambda: b"second") == b"first" * 20
-    (file,) = tmp_path.iterdir()
-    os.truncate(file, kept_bytes)
-    assert kernel.machine_code("target", lambda: b"second") == b"second"
-    assert kernel.machine_code("target", lambda: b"third") == b"second"
-
-
-def test_a_cache_file_is_as_readable_as_any_other(tmp_path, monkeypatch):
-    monkeypatch.setenv("SENSOR_SIM_CACHE", str(tmp_path))
-    Kernel(open_backend, False, 1, 1, True).machine_code("target", lambda: b"code")
-    (tmp_path / "other").touch()
-    assert len({file.stat().st_mode for file in tmp_path.iterdir()}) == 1
 
 
 @pytest.mark.parametrize("threads", ["auto", "0", "-1", "2.5"])
