@@ -1,18 +1,18 @@
 """Opening a stage, its units and axes, and what is wrong with it."""
 
-import gc
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pxr import Gf, Pcp, Sdf, Tf, Usd, UsdGeom, UsdUtils
+from pxr import Gf, Pcp, Usd, UsdGeom, UsdUtils
 
 from sensor_sim.errors import SensorSimError
+from sensor_sim.files import expand_user
+from sensor_sim.scene.layers import UnreadableError, open_private_stage, without_owner
 
 # These composition errors lose prims; the others only lose an opinion.
 _LOSSES = {
@@ -47,10 +47,10 @@ class UnusableError(Exception):
 
 
 def open_stage(source: Usd.Stage | str | os.PathLike[str]) -> Usd.Stage:
-    """The stage in a usd, usda, usdc or usdz file, with every payload loaded. A stage is returned as it is."""
+    """A private stage of a USD file as it is now, with every payload loaded. A stage is returned as it is."""
     if isinstance(source, Usd.Stage):
         return source
-    path = Path(source).expanduser()
+    path = expand_user(source)
     if not path.is_file():
         raise SensorSimError(f"stage {path} {'is not a file' if path.exists() else 'does not exist'}")
     if not path.stat().st_size:
@@ -59,20 +59,11 @@ def open_stage(source: Usd.Stage | str | os.PathLike[str]) -> Usd.Stage:
         raise SensorSimError(f"stage {path} is not USD: convert it to .usd, .usda, .usdc or .usdz")
     try:
         with quietly():  # `composition_problems` says the same, better
-            _freshen(str(path))
-            return Usd.Stage.Open(str(path), Usd.Stage.LoadAll)
-    except Tf.ErrorException as error:
-        raise SensorSimError(f"stage {path} cannot be read as USD: {_one_line(error.args[0].commentary)}") from None
+            return open_private_stage(str(path.absolute()))
+    except UnreadableError as error:
+        raise SensorSimError(f"stage {path} cannot be read as USD: {_one_line(str(error))}") from None
     except UnicodeDecodeError:  # USD's message quotes the file's bytes
         raise SensorSimError(f"stage {path} cannot be read as USD: it is damaged, or not UTF-8 text") from None
-
-
-def _freshen(path: str) -> None:
-    """USD reuses a file's layer while anything holds it, even a dropped simulator that awaits the collector."""
-    if getattr(Sdf.Layer.Find(path), "dirty", False):
-        gc.collect()
-    if (layer := Sdf.Layer.Find(path)) and not layer.dirty:
-        layer.Reload()  # only if the file has changed
 
 
 @contextmanager
@@ -155,4 +146,4 @@ def just_after(code: float) -> float:
 
 
 def _one_line(text: str) -> str:
-    return re.sub(r"\s+", " ", text).strip()
+    return re.sub(r"\s+", " ", without_owner(text)).strip()
