@@ -11,8 +11,7 @@ from sensor_sim.scene.knots import allowed_bend_m, refined
 from sensor_sim.scene.links import Linkage
 from sensor_sim.scene.meshes import Deforming
 from sensor_sim.scene.playback import Plan, Playback
-from sensor_sim.scene.skin_kernel import Skinning, skin_points
-from sensor_sim.scene.skinning import Skin
+from sensor_sim.scene.skin import Skin, Skinning, skin_points
 from sensor_sim.scene.timeline import Times, Window, keys_during
 
 MAX_INTERVALS = 32

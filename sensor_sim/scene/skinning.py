@@ -1,13 +1,12 @@
 """UsdSkel: meshes that follow joints and blend shapes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pxr import Gf, Sdf, Usd, UsdGeom, UsdSkel, Vt
 
-from sensor_sim.rigid import Floats
 from sensor_sim.scene.arrays import Mesh
 from sensor_sim.scene.implicits import ChangingPart
 from sensor_sim.scene.keyframes import ORIENT, SCALE, TRANSLATE
@@ -15,19 +14,9 @@ from sensor_sim.scene.links import Link, constant, keyed
 from sensor_sim.scene.matrices import columns, unscaled
 from sensor_sim.scene.meshes import MeshReader, deforming
 from sensor_sim.scene.rows import Part
+from sensor_sim.scene.skin import Skin
 from sensor_sim.scene.stage import UnusableError, sample_codes
 from sensor_sim.scene.xforms import read_keys, unit_quaternions
-
-
-@dataclass(frozen=True, eq=False)
-class Skin:
-    """Linear blend skinning with plain keyframes, which needs no call to USD."""
-
-    points: NDArray[np.float32]  # [points, 3], where the skeleton was bound
-    influences: NDArray[np.int32]  # [points, k], into `bones`
-    weights: NDArray[np.float32]  # [points, k]
-    bones: list[Link]  # from the bind pose to the skeleton's space; the parent of each is its joint
-    reach: Floats  # [bones]: how far from its joint each has points
 
 
 class Skeletons:
