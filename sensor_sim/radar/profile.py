@@ -83,6 +83,14 @@ class RadarProfile:
         """`scanIdx` and `cycleCnt` of a firing, counted from the cycle's start."""
         return number % len(self.scans), number // len(self.scans)
 
+    def delivery_ns(self, stamp_ns: int) -> int | None:
+        """When the scan with this stamp is complete. None if there is none, or if its stamps depend on the steps."""
+        offsets_ns = {scan.values.timeOffsetUsec * 1000 for scan in self.scans}
+        start_ns, schedule = stamp_ns - min(offsets_ns), self.schedule
+        scan = schedule.scan_at(start_ns)
+        known = len(offsets_ns) == 1 and schedule.rate_is_set and schedule.runs(scan)
+        return stamp_ns + 1 if known and schedule.start_ns(scan) == start_ns else None
+
 
 def read_profile(authored: Authored) -> RadarProfile:
     authored = _in_current_names(authored)

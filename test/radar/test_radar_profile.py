@@ -31,6 +31,12 @@ def test_default_cube_takes_under_70_mb():
     assert sum(size * getattr(Cube, name).layout.dtype.itemsize for name, size in sizes.items()) < 70e6
 
 
+def test_profile_knows_when_the_scan_of_a_stamp_is_delivered():
+    profile = profile_of(timeOffsetUsec=2000, frameLimit=2)
+    delivered = [profile.delivery_ns(ms * 10**6) for ms in (0, 2, 50, 52, 102)]
+    assert delivered == [None, 2_000_001, None, 52_000_001, None]
+
+
 def test_float32_rounding_adds_no_bin():
     assert profile_of(maxRangeM=70, rangeResM=0.7).scans[0].bins[0] == 100
 
