@@ -14,7 +14,7 @@ from pxr import Gf
 from sensor_sim.rigid import Floats
 from sensor_sim.scene.keyframes import GIVEN, MATRIX, ROTATE_Z, UNSCALE, Chains, evaluate, measure_pace
 from sensor_sim.scene.matrices import HOST, columns
-from sensor_sim.scene.sources import EditedTransforms, Source, SourceRow
+from sensor_sim.scene.sources import Drive, EditedTransforms, Source, SourceRow
 from sensor_sim.scene.timeline import Times
 
 IDENTITY = Gf.Matrix4d(1)
@@ -56,7 +56,8 @@ class Link:
 
     def __post_init__(self) -> None:
         self.depth: int = self.parent.depth + 1 if self.parent else 0
-        self.keyed: bool = self.given is None and (not self.parent or self.parent.keyed)  # by time codes alone
+        # Whether the device can evaluate it with no help from the host.
+        self.keyed: bool = (not self.given or _on_device(self.given.source)) and (not self.parent or self.parent.keyed)
 
 
 class Given(NamedTuple):
@@ -86,7 +87,8 @@ class Linkage:
         self.levels = [range(*pair) for pair in pairwise([0, *ends])]  # the rows at each depth
         self.given, given_rows = _by_source(self._row)
         self.given_count = len(given_rows)
-        self._asks = self.timed = any(not isinstance(run.source, EditedTransforms) for run in self.given)
+        varying = [run.source for run in self.given if not isinstance(run.source, EditedTransforms)]
+        self._asks = not all(map(_on_device, varying))
         ops: list[tuple[int, int, int, int]] = []
         table, values = [], [np.empty((0, 4))]
         first_keys: dict[bytes, int] = {}  # most ops share their key times, which then stay in the cache
@@ -99,10 +101,11 @@ class Linkage:
                 ops.append((op.kind, first_key, len(op.keys), value_count))
                 values.append(op.values)
                 value_count += len(op.values)
-                self.timed |= len(op.keys) > 1
             if link.given is not None:
                 ops.append((GIVEN, 0, 1, given_rows[link]))
             table.append((self.row(link.parent), first_op, len(ops), 0))
+        self.has_keys = any(op[2] > 1 for op in ops)
+        self.timed = self.has_keys or bool(varying)
         self._key_sets = [np.frombuffer(keys) for keys in first_keys]
         self.job = Chains(
             links=np.array(table, np.int32),
@@ -143,6 +146,10 @@ class Linkage:
         stretches, turn = job.out.tolist()
         # A crowd is probed more coarsely than its keys; whatever bends then gets its knots all the same.
         return math.ceil(max(min(stretches, scans * max(4, 4096 // len(self))), turn / (math.pi / 2)) - 1e-6)
+
+
+def _on_device(source: Source) -> bool:
+    return isinstance(source, Drive) and source.on_device
 
 
 def _by_source(links: Iterable[Link]) -> tuple[list[Given], dict[Link, int]]:

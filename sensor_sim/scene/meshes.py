@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,14 +15,13 @@ from sensor_sim.scene.limits import LIMITS, check_limit
 from sensor_sim.scene.matrices import HOST
 from sensor_sim.scene.polygons import Faces, triangulate
 from sensor_sim.scene.rows import Clip, Content, Part, Rows, at_rest, make_rows
+from sensor_sim.scene.skin import Skin
 from sensor_sim.scene.stage import FAR, UnusableError, read_array, sample_codes
 from sensor_sim.scene.timeline import Epochs, Times
 
-if TYPE_CHECKING:
-    from sensor_sim.scene.skinning import Skin
-
 Points = NDArray[np.float32]
 Indices = NDArray[np.int32]
+PartReader = Callable[[float, Callable[[float], float]], Part | None]  # as `MeshReader.part`
 
 _TOPOLOGY = ("faceVertexCounts", "faceVertexIndices", "holeIndices", "tetVertexIndices", "surfaceFaceVertexIndices")
 
@@ -35,7 +34,8 @@ class Deforming(Mesh):
     points_at: Callable[[float, float], Any] = field(kw_only=True)
     keys: Floats = field(kw_only=True)  # the time codes of its samples
     metres_per_unit: float = field(kw_only=True)  # where it is placed
-    skin: "Skin | None" = None
+    skin: Skin | None = None
+    held: bool = False  # whether each sample holds until the next, where the points jump
 
     def posed(self, code: float, base: float) -> Points:
         """[points, 3]. A sample that cannot be used gives the typical pose."""
@@ -53,7 +53,8 @@ def deforming(mesh: Mesh, points_at: Callable[[float, float], Any], keys: Floats
     matrix = UsdGeom.Xformable(placed_by).ComputeLocalToWorldTransform(stage.GetStartTimeCode())
     scale = max(matrix.GetRow3(axis).GetLength() for axis in range(3)) * UsdGeom.GetStageMetersPerUnit(stage)
     arrays = mesh.points, mesh.triangles, mesh.normals, mesh.subsets
-    return Deforming(*arrays, points_at=points_at, keys=keys, metres_per_unit=scale)
+    held = stage.GetInterpolationType() == Usd.InterpolationTypeHeld
+    return Deforming(*arrays, points_at=points_at, keys=keys, metres_per_unit=scale, held=held)
 
 
 class MeshReader:
@@ -71,7 +72,9 @@ class MeshReader:
         self.notes: dict[str, None] = {}
         self.subsets = [child for child in prim.GetChildren() if _binds_faces(child)]
 
-    def read(self, code: float) -> Part | Content | None:
+    def read(self, code: float, part: PartReader | None = None) -> Part | Content | None:
+        """The prim's content. `part` reads each stretch of time with one topology, in place of `self.part`."""
+        part = part or self.part
         attributes = [self._attributes[name] for name in _TOPOLOGY if name in self._attributes]
         attributes += [subset.GetAttribute("indices") for subset in self.subsets]
         points = self._attributes.get("points") or self._prim.GetAttribute("points")
@@ -80,8 +83,8 @@ class MeshReader:
         if resizes or any(attribute.ValueMightBeTimeVarying() for attribute in attributes):
             epochs = Epochs(attributes, sized=[points] if resizes else [])
             if len(epochs) > 1:
-                return _Remeshed(self, epochs, self._prim.GetPath())
-        return self.part(code, lambda code: code)
+                return _Remeshed(self, part, epochs, self._prim.GetPath())
+        return part(code, lambda code: code)
 
     def part(self, code: float, within: Callable[[float], float]) -> Part | None:
         """The mesh with its topology at `code`. `within` gives the nearest time code at which that topology holds."""
@@ -203,8 +206,8 @@ class MeshReader:
 class _Remeshed(Content):
     """A mesh whose topology changes, or whose points come and go: another mesh in each epoch, read when needed."""
 
-    def __init__(self, reader: MeshReader, epochs: Epochs, path: object) -> None:
-        self._reader, self._epochs = reader, epochs
+    def __init__(self, reader: MeshReader, part: PartReader, epochs: Epochs, path: object) -> None:
+        self._reader, self._part, self._epochs = reader, part, epochs
         self._rows = lru_cache(32)(self._read)
         for epoch in range(len(epochs)):  # so that what is wrong with any of them is known now
             self._rows(epoch)
@@ -213,7 +216,7 @@ class _Remeshed(Content):
     def _read(self, epoch: int) -> Rows | None:
         start = self._epochs.starts[epoch]
         try:
-            part = self._reader.part(start, lambda code: self._epochs.inside(epoch, code))
+            part = self._part(start, lambda code: self._epochs.inside(epoch, code))
         except UnusableError as reason:
             self._reader.notes.setdefault(f"skipped from time code {start:g}: {reason}")
             return None

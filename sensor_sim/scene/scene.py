@@ -15,6 +15,7 @@ from pxr import Sdf, Usd
 
 from sensor_sim.compute import Backend, host
 from sensor_sim.errors import SensorSimError
+from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.rigid import Floats
 from sensor_sim.scene import truth
 from sensor_sim.scene.arrays import Instances, Motion
@@ -27,7 +28,7 @@ from sensor_sim.scene.rows import Rows, join
 from sensor_sim.scene.sources import Drive, PoseFunction, SourceRow
 from sensor_sim.scene.stage import Problem, composition_problems, open_stage, stage_to_world, unit_problems
 from sensor_sim.scene.timeline import Timeline, Times, Window
-from sensor_sim.scene.tree import SENSOR_TYPES, Tree
+from sensor_sim.scene.tree import Tree
 
 logger = logging.getLogger(__name__)
 

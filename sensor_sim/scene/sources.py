@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from sensor_sim.errors import SensorSimError
 from sensor_sim.rigid import Floats
+from sensor_sim.scene.arrays import DevicePoses
 from sensor_sim.scene.timeline import Times
 
 PoseFunction = Callable[[NDArray[np.int64]], Floats]  # from times in nanoseconds to poses in the world
@@ -34,6 +35,9 @@ class Drive:
 
     function: PoseFunction
     count: int
+
+    def __post_init__(self) -> None:
+        self.on_device = isinstance(self.function, DevicePoses)
 
     def sample(self, rows: NDArray[np.intp], times: Times) -> Floats:
         poses, shape = np.asarray(self.function(times.ns)), (self.count, len(times.ns), 3, 4)

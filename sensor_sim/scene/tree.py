@@ -6,6 +6,7 @@ from weakref import WeakSet
 import numpy as np
 from pxr import Gf, Sdf, Usd, UsdGeom
 
+from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.scene.facts import Facts, overlap, read_facts
 from sensor_sim.scene.geometry import Geometry, read_geometry
 from sensor_sim.scene.groups import Group, Item
@@ -17,7 +18,6 @@ from sensor_sim.scene.rows import Content
 from sensor_sim.scene.sources import SourceRow, UsdTransform
 from sensor_sim.scene.stage import Problem, UnusableError
 
-SENSOR_TYPES = ("OmniLidar", "OmniRadar")
 _LISTED_TYPES = (*SENSOR_TYPES, "RenderProduct")
 _LEAF_TYPES = ("PointInstancer", "Material", "NodeGraph")  # nothing beneath them is seen where it stands
 _IN_PROTOTYPE = Usd.TraverseInstanceProxies(Usd.PrimIsActive & Usd.PrimHasDefiningSpecifier)
