@@ -4,12 +4,15 @@ Every value here is immutable and compared by identity: the tracer rebuilds only
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sensor_sim.compute import DeviceArray, Event, Stream
+
+NO_WORLD = -1
+CUT_AT_START, CUT_AT_END = -1.0, 2.0  # a cut of 0 is none
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,30 +54,6 @@ class Instances:
     class_id: NDArray[np.uint32]
 
 
-@dataclass(frozen=True, eq=False)
-class Movers:
-    """The instances that may change with time. It stays the same object for as long as its rows hold."""
-
-    instances: Instances
-    track: NDArray[np.int32]  # row of `Motion.poses`
-    first_point: NDArray[np.int32]  # where a deforming mesh starts in `Motion.points`
-
-
-@dataclass(frozen=True, eq=False)
-class Motion:
-    """The movers over one time window, sampled at evenly spaced knots that include both its ends.
-
-    The tracer interpolates linearly between knots, so the scene picks as many as the motion needs, and at least two.
-    `poses` and `points` are NumPy arrays, or arrays on the tracer's device.
-    """
-
-    movers: Movers
-    poses: Any  # float64 [tracks, knots, 3, 4]: track to world
-    points: Any | None = None  # float32 [point knots, points, 4]: x, y, z in the shape's space, and padding
-    alive: NDArray[np.float32] | None = None  # [movers, 2]: seen in [from, until), as fractions of the window
-    ready: Event = field(default_factory=Event)  # the end of the work that writes the device arrays
-
-
 @runtime_checkable
 class DevicePoses(Protocol):
     """Poses in the world that live on the tracer's device, so that sampling them makes the host wait for nothing."""
@@ -85,4 +64,45 @@ class DevicePoses(Protocol):
         """How many even intervals a window needs."""
 
     def write(self, stream: Stream, start_ns: int, end_ns: int, poses: DeviceArray, cuts: DeviceArray) -> None:
-        """Queue the filling of poses [count, knots, 3, 4] and cuts [count, knots], as `Motion` has them."""
+        """Queue the filling of the first `count` tracks of poses and cuts, which are as `Motion` has them."""
+
+
+@dataclass(frozen=True, eq=False)
+class BodyRows:
+    """Which movers are bodies that an application poses. The arrays have one row for each mover."""
+
+    number: NDArray[np.uint32]  # of the body that it is part of, from 1; 0 for none
+    world: NDArray[np.int32]  # or NO_WORLD
+    first: int  # from this mover on, tracks are the members of `sources` in turn, and not rows of `Motion.poses`
+    sources: tuple[DevicePoses, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Movers:
+    """The instances that may change with time. It stays the same object for as long as its rows hold."""
+
+    instances: Instances
+    track: NDArray[np.int32]  # row of `Motion.poses`
+    first_point: NDArray[np.int32]  # where a deforming mesh starts in `Motion.points`
+    bodies: BodyRows | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Motion:
+    """The movers over one time window, sampled at evenly spaced knots that include both its ends.
+
+    The tracer interpolates linearly between knots, so the scene picks as many as the motion needs, and at least two.
+    `poses`, `points` and `cuts` are NumPy arrays, or arrays on the tracer's device.
+
+    An interval that holds a jump is not interpolated. Its first knot has a cut: the fraction of the interval from which
+    the second knot takes over from the first. A mesh's cuts are in the padding of its first point.
+    """
+
+    movers: Movers
+    poses: DeviceArray  # float64 [tracks, knots, 3, 4]: track to world, or NaN where the track is not there
+    points: DeviceArray | None = None  # float32 [point knots, points, 4]: x, y, z in the shape's space, and padding
+    alive: NDArray[np.float32] | None = None  # [movers, 2]: seen in [from, until), as fractions of the window
+    ready: Event = field(default_factory=Event)  # the end of the work that writes the device arrays
+    cuts: DeviceArray | None = None  # float32 [tracks, knots]
+    points_have_cuts: bool = False
+    window_ns: tuple[int, int] = (0, 0)  # over which the bodies' sources are sampled

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from sensor_sim.compute import Backend, DeviceArray, Stream
 from sensor_sim.scene.arrays import Shape
+from sensor_sim.scene.jumps import JUMP_INTERVALS, JumpFinder, gaps_during, sudden_gaps
 from sensor_sim.scene.knots import allowed_bend_m, refined
 from sensor_sim.scene.links import Linkage
 from sensor_sim.scene.meshes import Deforming
@@ -29,8 +30,12 @@ class Deformation:
         firsts = np.cumsum([0, *sizes[:-1]]).tolist()
         self.first_point: dict[Shape, int] = dict(zip((*skins, *self._others), firsts, strict=True))
         self.count, self._skinned = sum(sizes), sum(sizes[: len(skins)])
-        metres_per_unit = max(1e-9, *(mesh.metres_per_unit for mesh in meshes))
-        self._allowed = allowed_bend_m(self.count, CROWD_POINTS, COARSEST_BEND_M) / metres_per_unit
+        self._sizes = np.array(sizes, np.int32)
+        self._metres_per_unit = max(1e-9, *(mesh.metres_per_unit for mesh in meshes))
+        self._allowed = allowed_bend_m(self.count, CROWD_POINTS, COARSEST_BEND_M) / self._metres_per_unit
+        # A sample that is held is as good as two keys at one time.
+        key_sets = {(mesh.keys.repeat(1 + mesh.held)).tobytes() for mesh in meshes}
+        self._gaps = sudden_gaps(map(np.frombuffer, key_sets), codes_per_second)
         if skins:
             self._upload(list(skins.values()), codes_per_second)
 
@@ -53,12 +58,13 @@ class Deformation:
             weight=backend.upload(np.concatenate(weights), np.float32),
         )
 
-    def sample(self, window: Window) -> DeviceArray:
-        """[knots, laps x `count`, 4], ready when the work queued on the stream is done."""
-        intervals = 1
+    def sample(self, window: Window) -> tuple[DeviceArray, bool]:
+        """The points [knots, laps x `count`, 4], and whether they have cuts. They are ready in the stream's order."""
+        gaps = gaps_during(self._gaps, window)
+        intervals = JUMP_INTERVALS if len(gaps) else 1
         if self._skinned and not window.brief:
-            intervals = max(self._plan.intervals(*codes, MAX_INTERVALS) for codes in window.codes)
-        others = self._others_over(window, intervals) if self._others else []
+            intervals = max(intervals, *(self._plan.intervals(*codes, MAX_INTERVALS) for codes in window.codes))
+        others, bend = self._others_over(window, intervals) if self._others else ([], 0)
         knots = len(others[0]) if others else intervals + 1
         points = self._backend.empty((knots, len(window.codes) * self.count, 4), np.float32)
         for lap, posed in enumerate(others):
@@ -70,17 +76,21 @@ class Deformation:
             self._playback.run(*codes, self._backend.empty((links, knots, 3, 4), np.float64), job.columns)
             job.points, job.knots, job.stride, job.first = points, knots, points.shape[1], lap * self.count
             self._stream.run(job, [(skin_points, self._skinned)])
-        return points
+        may_jump = len(gaps) > 0 or bend > self._allowed
+        if may_jump:
+            sizes = np.tile(self._sizes, len(window.codes))
+            JumpFinder(self._backend, self._stream).cut_meshes(points, sizes, self._metres_per_unit, gaps, window)
+        return points, may_jump
 
-    def _others_over(self, window: Window, least: int) -> list[NDArray[np.float32]]:
-        """For each lap, [knots, points, 4] of the meshes that USD evaluates."""
+    def _others_over(self, window: Window, least: int) -> tuple[list[NDArray[np.float32]], float]:
+        """For each lap, [knots, points, 4] of the meshes that USD evaluates; and how much those still bend."""
 
         def attempt(intervals: int) -> tuple[list[NDArray[np.float32]], float]:
             laps = [self._others_at(times) for times in window.knots(intervals)]
             return laps, max(float(abs(np.diff(points, 2, axis=0)).max(initial=0)) for points in laps)
 
         if window.brief:
-            return attempt(1)[0]
+            return attempt(least)
         paces = (keys_during(mesh.keys, ends) for ends in window.knots(1) for mesh in self._others)
         return refined(attempt, max(least, *paces), self._allowed, MAX_INTERVALS)
 

@@ -23,11 +23,11 @@ def denser(bend: float, allowed: float) -> float:
     return 1.05 * math.sqrt(bend / allowed)
 
 
-def refined(attempt: Callable[[int], tuple[T, float]], intervals: int, allowed: float, most: int) -> T:
-    """The first result of `attempt(intervals)` whose bend is allowed, or that has `most` intervals."""
+def refined(attempt: Callable[[int], tuple[T, float]], intervals: int, allowed: float, most: int) -> tuple[T, float]:
+    """The first result and bend from `attempt(intervals)` whose bend is allowed, or that has `most` intervals."""
     intervals = max(2, min(intervals, most))
     while True:
         result, bend = attempt(intervals)
         if not bend > allowed or intervals >= most:
-            return result
+            return result, bend
         intervals = math.ceil(min(most, intervals * denser(bend, allowed)))

@@ -1,6 +1,8 @@
 """UsdSkel: meshes that follow joints and blend shapes."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from sensor_sim.scene.keyframes import ORIENT, SCALE, TRANSLATE
 from sensor_sim.scene.links import Link, constant, keyed
 from sensor_sim.scene.matrices import columns, unscaled
 from sensor_sim.scene.meshes import MeshReader, deforming
-from sensor_sim.scene.rows import Part
+from sensor_sim.scene.rows import Content, Part
 from sensor_sim.scene.skin import Skin
 from sensor_sim.scene.stage import UnusableError, sample_codes
 from sensor_sim.scene.xforms import read_keys, unit_quaternions
@@ -98,19 +100,27 @@ class Rigging:
 
         return ChangingPart(part_at, self._code) if self.anchor else part
 
-    def mesh(self, reader: MeshReader) -> Part | None:
-        rest = reader.mesh(self._code)
+    def mesh(self, reader: MeshReader) -> Part | Content | None:
+        """A mesh that joints or blend shapes deform. Like any other, it is gone while its points are blocked."""
+        return reader.read(self._code, partial(self._part, reader))
+
+    def _part(self, reader: MeshReader, code: float, within: Callable[[float], float]) -> Part | None:
+        rest = reader.mesh(code)
         if rest is None:
             return None
-        if self._points_at(self._code, self._code) is None:
+
+        def points_at(code: float, _base: float) -> Vt.Vec3fArray | None:
+            return self._skinned_points(code, within(code))
+
+        if points_at(code, code) is None:
             raise UnusableError("its joint influences or blend shapes do not fit its points and skeleton")
-        posed = _reposed(rest, deforming(rest, self._points_at, self._keys, self._frame).posed(self._code, self._code))
+        posed = _reposed(rest, deforming(rest, points_at, self._keys, self._frame).posed(code, code))
         if len(self._keys) < 2:
             return Part(posed)
-        return Part(replace(deforming(posed, self._points_at, self._keys, self._frame), skin=self._skin(rest.points)))
+        return Part(replace(deforming(posed, points_at, self._keys, self._frame), skin=self._skin(rest.points)))
 
-    def _points_at(self, code: float, _base: float) -> Vt.Vec3fArray | None:
-        points = UsdGeom.PointBased(self._prim).GetPointsAttr().Get(code)
+    def _skinned_points(self, code: float, rest_code: float) -> Vt.Vec3fArray | None:
+        points = UsdGeom.PointBased(self._prim).GetPointsAttr().Get(rest_code)
         if not isinstance(points, Vt.Vec3fArray):
             return None
         if self._shapes is not None and (weights := self._animation.ComputeBlendShapeWeights(code)):

@@ -50,7 +50,7 @@ def open_stage(source: Usd.Stage | str | os.PathLike[str]) -> Usd.Stage:
     """A private stage of a USD file as it is now, with every payload loaded. A stage is returned as it is."""
     if isinstance(source, Usd.Stage):
         return source
-    path = expand_user(source)
+    path = expand_user(os.fspath(source))
     if not path.is_file():
         raise SensorSimError(f"stage {path} {'is not a file' if path.exists() else 'does not exist'}")
     if not path.stat().st_size:

@@ -71,6 +71,7 @@ class Window:
 
     def __init__(self, timeline: Timeline, start_ns: int, end_ns: int) -> None:
         self.timeline, self._start_ns, self._length_ns = timeline, start_ns, end_ns - start_ns
+        self.ends_ns = start_ns, end_ns
         self.seconds = self._length_ns / 1e9
         self.brief = self._length_ns <= BRIEF_NS
         self._laps = range(timeline.origin_ns, timeline.origin_ns + 1)

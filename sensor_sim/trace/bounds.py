@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sensor_sim.compute import Value, Vec, device_lanes, dot, formula, i32, routine, select
 from sensor_sim.compute.poses import Matrix, apply, apply_transposed, inverse
 from sensor_sim.trace.nodes import NARROW, WIDE, Box, child_at, leaf_range, no_box, slot_of, union
@@ -16,7 +18,7 @@ class OrientedBox(NamedTuple):
 
 
 def instance_count(view: View) -> int:
-    """On the host."""
+    """How many instances a view has, on the host."""
     return sum(layer.count or 0 for layer in (view.fixed, view.moving) if layer)
 
 
@@ -35,7 +37,7 @@ def _quad(view: View, instance: Value, half: Any) -> Any:
 
 @routine
 def surface_row(view: View, instance: Value) -> Value:
-    """Its row of `Scene.surfaces`; of a mesh with subsets, the first."""
+    """An instance's row of `Scene.surfaces`. A mesh with subsets has several, and this is the first."""
     return _quad(view, instance, i32(1))[0]
 
 
@@ -63,15 +65,34 @@ def _placed(box: Box, placement: Placement) -> OrientedBox:
 
 
 @routine
-def placement_of(view: View, instance: Value, ray: Ray) -> Placement:
-    if instance < view.fixed.count:
+def _is_there(view: View, viewer: Value, mover: Value, time: Value) -> Any:
+    world, ridden = i32(-1), i32(0)
+    if view.viewers.size != 0:
+        world, ridden = view.viewers[2 * viewer], view.viewers[2 * viewer + 1]
+    elsewhere = view.worlds.size != 0 and view.worlds[mover] >= 0 and view.worlds[mover] != world
+    beneath = ridden != 0 and view.moving.instances.quad(2 * mover + 1)[3] == ridden
+    return not (elsewhere or beneath) and view.alive[2 * mover] <= time and time < view.alive[2 * mover + 1]
+
+
+@routine
+def placement_for(view: View, viewer: Value, instance: Value, ray: Ray) -> Placement:
+    """Where an instance is. The origin is NaN for a mover that is not there, in another world or the viewer's mount."""
+    mover = instance - view.fixed.count
+    if mover < 0:
         return fixed_placement(view, instance, ray)
-    return moving_placement(view, instance - view.fixed.count, ray)[0]
+    to_shape, origin, radius = moving_placement(view, mover, ray)[0]
+    return Placement(to_shape, origin * select(_is_there(view, viewer, mover, ray.time), 1, np.nan), radius)
+
+
+@routine
+def placement_of(view: View, instance: Value, ray: Ray) -> Placement:
+    """As `placement_for`, for the only viewer."""
+    return placement_for(view, i32(0), instance, ray)
 
 
 @routine
 def instance_box(view: View, instance: Value, placement: Placement) -> OrientedBox:
-    """A deforming mesh's holds it throughout the view's window."""
+    """The box around an instance. That of a deforming mesh holds it throughout the view's window."""
     root, kind, _, _ = _quad(view, instance, i32(0))
     box = no_box()
     if kind == PATCHES:

@@ -9,23 +9,34 @@ from sensor_sim.compute import (
     Buffer,
     Field,
     Input,
+    Nested,
     Struct,
     Value,
     Vec,
     bits_of,
+    f32,
     f64,
     formula,
     kernel,
     length,
     maximum,
     routine,
+    select,
     xyz,
 )
 from sensor_sim.compute.poses import apply, compose, load_pose
 from sensor_sim.trace.instances import load_bounds, placed_box, store_placement
 from sensor_sim.trace.nodes import Box, child_at, leaf_range, no_box, slot_of, store_child, union
 from sensor_sim.trace.split import store_row
-from sensor_sim.trace.view import DEFORMING, PRIMITIVE_QUADS
+from sensor_sim.trace.view import DEFORMING, PRIMITIVE_QUADS, first_placement
+
+
+class Knots(Struct):
+    """The poses of some tracks over the window."""
+
+    count = Field(np.int32)
+    poses = Input(np.float64)  # [tracks, count, 3, 4]
+    cuts = Input(np.float32)  # [tracks, count], or empty
 
 
 class Refit(Struct):
@@ -35,20 +46,22 @@ class Refit(Struct):
     bounds = Input(np.float64)
     transforms = Input(np.float64)
     track = Input(np.int32)
-    poses = Input(np.float64)
-    pose_knots = Field(np.int32)
+    stage = Nested(Knots)
+    bodies = Nested(Knots)
+    first_body = Field(np.int32)  # among the movers
     points = Input(np.float32)
     point_knots = Field(np.int32)
     point_count = Field(np.int32)
     centre = Field(np.float64, 3)
     links = Input(np.float32)  # the nodes as they were built
-    schedule = Input(np.int32)  # [nodes, 2], deepest first: the node, and its mesh's first point or -1 for the top tree
+    schedule = Input(np.int32)  # [nodes, 2], deepest first: the node, and its mesh's first point or -1 above movers
     margins = Input(np.float32)
     arity = Field(np.int32)
     exact = Array(np.float32)  # [nodes, arity, 8]
     swept = Array(np.float32)  # [point_count, 8]: each point's box
     nodes = Array(np.float32)
     placements = Array(np.float32)
+    cuts = Array(np.float32)  # one for each placement, or empty
     boxes = Array(np.float32)
 
 
@@ -71,7 +84,7 @@ def _reach(box: Box) -> Value:
 
 @routine
 def _node_box(job: Refit, node: Value) -> Box:
-    """It reads the exact boxes: those in the nodes are rounded up, and would grow from level to level."""
+    """The box around a node, from its exact boxes: the stored ones are rounded up, and would grow at each level."""
     box = no_box()
     for child in range(job.arity):
         box = union(box, _load_box(job.exact, node * job.arity + child))
@@ -114,9 +127,15 @@ def place_movers(job: Refit, mover: Value) -> None:
         low, high = _node_box(job, root)
         middle, half_size, radius = f64(low + high) * 0.5, f64(high - low) * 0.5, f64(_reach((low, high)))
     inner, swept = load_pose(job.transforms, 3 * mover), no_box()
-    for knot in range(job.pose_knots):
-        matrix, position = compose(load_pose(job.poses, 3 * (job.track[mover] * job.pose_knots + knot)), inner)
+    knots = job.stage if mover < job.first_body else job.bodies
+    first = first_placement(mover, job.first_body, job.stage.count, job.bodies.count)
+    for knot in range(knots.count):
+        row = job.track[mover] * knots.count + knot
+        matrix, position = compose(load_pose(knots.poses, 3 * row), inner)
         position = position + apply(matrix, origin)
-        store_placement(job.placements, mover * job.pose_knots + knot, matrix, position, radius)
-        swept = union(swept, placed_box(matrix, position - job.centre + apply(matrix, middle), half_size))
+        store_placement(job.placements, first + knot, matrix, position, radius)
+        if job.cuts.size != 0:
+            job.cuts[first + knot] = knots.cuts[row] if knots.cuts.size != 0 else f32(0)
+        box = placed_box(matrix, position - job.centre + apply(matrix, middle), half_size)
+        swept = select(box[0].x <= box[1].x, union(swept, box), swept)  # it has no pose where that is NaN
     store_row(job.boxes, mover, swept)

@@ -24,13 +24,13 @@ from sensor_sim.compute.poses import Matrix, apply, apply_transposed, determinan
 from sensor_sim.trace.nodes import ROUNDING
 from sensor_sim.trace.placement import Corners, Placement, deformed_corners, fixed_placement, moving_placement
 from sensor_sim.trace.primitives import patch_gradient
-from sensor_sim.trace.view import DEFORMING, PATCHES, PRIMITIVE_QUADS, Hit, Ray, View
+from sensor_sim.trace.view import DEFORMING, PATCHES, PRIMITIVE_QUADS, Hit, Ray, View, relative_origin
 
 SMOOTH_M2 = 1e30
 
 
 class Surface(NamedTuple):
-    """In world axes. Normals are of unit length and on the ray's side. A lane that missed has row and ids 0."""
+    """A hit in world axes. Normals are of unit length and on the ray's side. A lane that missed has row and ids 0."""
 
     distance_m: Value  # the hit's, refined
     normal: Vec
@@ -47,7 +47,7 @@ class Surface(NamedTuple):
 
 
 class _Local(NamedTuple):
-    """In the shape's space. Normals point outwards and have any length."""
+    """A hit in the shape's space. Normals point outwards and have any length."""
 
     normal: Vec
     shading_normal: Vec
@@ -148,8 +148,27 @@ def _to_world(
     )
 
 
+@formula
+def _edit_velocity(view: View, mover: Value, ray: Ray, distance_m: Value) -> Vec:
+    """The velocity that live edits imply at a hit.
+
+    A mover's first three quads are the rows of its velocity gradient, each with one coordinate of a point. The fourth
+    is the velocity at that point.
+    """
+    *rows, velocity = view.edit_velocities.quads(4 * mover, 4)
+    arm = relative_origin(ray, Vec(*(row[3] for row in rows)), 0) + ray.direction * distance_m
+    return apply(_vectors(tuple(rows)), arm) + xyz(velocity)
+
+
+@formula
+def _with_edited_points(view: View, points: tuple[Value, ...], first_point: Value, velocities: Corners) -> Any:
+    edited = (xyz(view.point_velocities.quads(first_point + bits_of(point), 1)[0]) for point in points[:3])
+    return tuple(velocity + more for velocity, more in zip(velocities, edited, strict=True))
+
+
 @routine
 def surface_at(view: View, ray: Ray, hit: Hit) -> Surface:
+    """What is at the place where a ray hit."""
     moves, zero = hit.instance >= view.fixed.count, Vec(0.0, 0.0, 0.0)
     number = select(moves, 0, maximum(hit.instance, 0))
     instance, labels = view.fixed.instances.quads(2 * number, 2)
@@ -160,6 +179,8 @@ def surface_at(view: View, ray: Ray, hit: Hit) -> Surface:
         moved, change, travel = moving_placement(view, number, ray)
         arm = apply(moved.to_shape, moved.origin + ray.direction * hit.distance_m)
         placement, velocity = select(moves, (moved, apply(change, arm) + travel), (placement, velocity))
+        if view.edit_velocities.size != 0:
+            velocity = select(moves, velocity + _edit_velocity(view, number, ray, hit.distance_m), velocity)
     origin, direction = apply(placement.to_shape, placement.origin), apply(placement.to_shape, ray.direction)
 
     found = hit.instance >= 0
@@ -168,7 +189,10 @@ def surface_at(view: View, ray: Ray, hit: Hit) -> Surface:
     corners, normals_row = _vectors(quads), bits_of(quads[1][3])
     if any_lane(deforms):
         points = select(deforms, quads[0], (0.0, 0.0, 0.0, 0.0))
-        deformed, velocities = deformed_corners(view, points, select(deforms, instance[3], 0), ray.time)
+        first_point = select(deforms, instance[3], 0)
+        deformed, velocities = deformed_corners(view, points, first_point, ray.time)
+        if view.point_velocities.size != 0:
+            velocities = _with_edited_points(view, points, first_point, velocities)
         corners = select(deforms, deformed, corners)
         velocity = select(deforms, velocity + apply(inverse(placement.to_shape), _blend(velocities, hit)), velocity)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sensor_sim.compute import Field, Input, Nested, Struct, Value, Vec, formula
+from sensor_sim.compute import Field, Input, Nested, Struct, Value, Vec, formula, maximum
 
 TRIANGLES, PATCHES, DEFORMING = range(3)
 
@@ -35,7 +35,7 @@ class Layer(Struct):
     centre = Field(np.float32, 3)  # the tree's boxes are relative to it
     count = Field(np.int32)
     instances = Input(np.int32)  # [count] of INSTANCE
-    placements = Input(np.float32)  # fixed: [count], world to shape. Moving: [count, knots], shape to world
+    placements = Input(np.float32)  # fixed: [count], world to shape. Moving: for each knot, shape to world
 
 
 class View(Struct):
@@ -46,15 +46,22 @@ class View(Struct):
     normals = Input(np.float32)  # [rows, 3 corners, 4]
     fixed = Nested(Layer)
     moving = Nested(Layer)  # its nodes include the deforming meshes' trees
-    pose_knots = Field(np.int32)
+    first_body = Field(np.int32)  # the movers before it are the stage's
+    pose_knots = Field(np.int32)  # of those
+    body_knots = Field(np.int32)  # of the bodies; 1 in a window that is an instant
+    cuts = Input(np.float32)  # for each moving placement as in `Motion.cuts`, or empty
     point_knots = Field(np.int32)
     points = Input(np.float32)  # [point_knots, point_count, 4]
     point_count = Field(np.int32)
+    points_have_cuts = Field(bool)
     alive = Input(np.float32)  # [movers, 2]
+    edit_velocities = Input(np.float32)  # [movers, 4, 4], or empty: see `surface._edit_velocity`
+    point_velocities = Input(np.float32)  # [point_count, 4], or empty: what edits imply, in their shapes' space
     windows_per_s = Field(np.float32)
     groups = Input(np.int32)  # by prim: where its row of `hidden` starts; empty if nothing is ignored
     hidden = Input(np.uint8)  # [rows, viewers]. Prims that the same viewers ignore share a row
     viewers = Input(np.int32)  # [viewers, 2], or empty: each one's world or -1, and the body that it rides or 0
+    worlds = Input(np.int32)  # by mover: its world or -1; empty if none has one
     world_roots = Input(np.int32)  # by world: the root, among `moving.nodes`, of its own bodies' tree, or -1
 
 
@@ -80,6 +87,13 @@ class Hit(NamedTuple):
 def anchor_near(position_m: NDArray[np.float64]) -> NDArray[np.float32]:
     """On the host: an anchor for rays from about there. Subtract it from their origins in float64."""
     return position_m.astype(np.float32)
+
+
+@formula
+def first_placement(mover: Value, first_body: Value, pose_knots: Value, body_knots: Value) -> Value:
+    """The row of a mover's first knot among the moving layer's placements."""
+    bodies_before = maximum(mover - first_body, 0)
+    return (mover - bodies_before) * pose_knots + bodies_before * body_knots
 
 
 @formula

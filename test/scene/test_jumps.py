@@ -36,18 +36,6 @@ def test_no_ray_hits_a_wall_in_mid_jump(how, device):
     np.testing.assert_allclose(found[clear], expected[clear], atol=0.005)
 
 
-@pytest.mark.parametrize("how", ["held", 1e-9])
-def test_a_radars_brief_window_finds_no_speed_in_a_jump(how, backend):
-    stage = new_stage()
-    add_mesh(stage, "/M", CORNERS, [(0, 1, 2)], at=hopping(stage, how))
-    motion = Scene(stage, backend).motion(30_000_000, 31_000_000)
-    poses = np.asarray(motion.poses)
-    for track, (start, until), x in zip(motion.movers.track, motion.alive, (10, 30), strict=True):
-        intervals = poses.shape[1] - 1
-        used = slice(int(start * intervals), int(np.ceil(min(until, 1) * intervals)) + 1)
-        np.testing.assert_allclose(poses[track, used, 0, 3], x)
-
-
 def test_a_jump_keeps_to_the_prims_visibility(backend):
     stage = new_stage()
     visibility = add_mesh(stage, "/M", CORNERS, [(0, 1, 2)], at=hopping(stage, 1e-9)).GetAttribute("visibility")

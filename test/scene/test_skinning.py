@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from flattening import assert_agrees_with_usd, by_scene, stage_of
+from pxr import Sdf
 
 from sensor_sim.scene import Scene
 
@@ -180,3 +181,15 @@ def test_a_skin_with_the_wrong_number_of_weights_is_named():
     (problem,) = Scene(stage).problems
     assert problem.path == "/Root/Skin"
     assert "joint influences" in problem.message
+
+
+@pytest.mark.parametrize("mesh", ["", BLEND_SHAPE])
+def test_a_skinned_mesh_is_gone_while_its_points_are_blocked(mesh, backend):
+    stage, expected = arm(mesh), Scene(arm(mesh), backend)
+    points = stage.GetAttributeAtPath("/Root/Skin.points")
+    for time, value in ((0, points.Get()), (0.35, Sdf.ValueBlock()), (0.62, points.Get())):
+        points.Set(value, time)
+    scene = Scene(stage, backend)
+    for start_s, fraction, seen in ((0.3, 0.4, True), (0.3, 0.6, False), (0.6, 0.1, False), (0.6, 0.3, True)):
+        found, whole = (by_scene(each, start_s, fraction, backend) for each in (scene, expected))
+        np.testing.assert_allclose(found, whole if seen else whole[:0], atol=1e-3)
