@@ -42,10 +42,8 @@ def _first_scans(offline: OfflineRun, start_ns: int) -> list[Cloud]:
     schedules = {key: product.profile.schedule for key, product in sim.products.items() if product.runs}
     clouds: dict[str, list[Cloud]] = {}
     for first_ns, end_ns in sorted({_first_window(schedule, start_ns) for schedule in schedules.values()}):
-        if reasons := offline.rig.poses.missing(first_ns, end_ns):
-            raise SensorSimError("; ".join(reasons))
         sim.reset_ns(first_ns)
-        for key, output in sim.step_to_ns(end_ns).items():
+        for key, output in offline.step_to_ns(end_ns).items():
             if output.frames and _first_window(schedules[key], start_ns) == (first_ns, end_ns):
                 clouds[key] = clouds_of(output.frames[0].scan, sim.products[key], sim.scene)
     for key in schedules:

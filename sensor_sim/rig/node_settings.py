@@ -37,6 +37,10 @@ class NodeSettings:
     record: str = setting("", new_path, "A new folder in which to record a rosbag2")
     rviz_view: str = setting("", new_path, "A new file in which to write an rviz2 view of the node's topics")
 
+    @property
+    def owns_clock(self) -> bool:
+        return self.clock in ("internal", "step")
+
 
 def unknown_parameters(names: Iterable[str]) -> dict[str, str]:
     """A message for each undotted name that is no parameter. Dotted names are checked when the rig is read."""

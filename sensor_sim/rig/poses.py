@@ -1,23 +1,40 @@
 """Poses that come from outside the stage, and the tf tree that links their frames."""
 
 import logging
-from collections import deque
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sensor_sim import rigid
-from sensor_sim.rig.track import Track
+from sensor_sim.errors import listed
+from sensor_sim.rig.routes import Hop, Link, Routes, first_hops, route, tabulate
+from sensor_sim.rig.tracks import ALWAYS_NS, FIXED, NEVER_NS, UNKNOWN, Ints, Mask, Tracks
 from sensor_sim.rigid import Floats
 
 logger = logging.getLogger(__name__)
 
 GAP_NS = 1_000_000_000  # a longer wait for the next sample is logged
 ESTIMATED_FRAMES = ("map", "odom")
+NORM_TOLERANCE = 0.1  # of a quaternion
+INVALID = "ignoring poses of %s that are not finite or not rotations"
+FEW_TRANSFORMS = 8  # up to this many are quicker one by one than as arrays
+EXPLAINED_FRAMES = 3
+CACHED_LINKS = 200_000  # of the messages whose tracks are remembered
 
-Route = list[tuple[Track, bool]]  # from a frame to the world; true where a step goes from parent to child
+Window = tuple[int, int]  # from and to, in nanoseconds
+
+
+class Coverage(NamedTuple):
+    """How well each followed frame is known over a window."""
+
+    posed: Mask  # known throughout, as a sensor's own pose must be
+    placed: Mask  # `posed`, or known from soon after the run's start, which is enough for a prim that is only seen
+    pending: Mask  # its poses end before the window does
+    newest_ns: Ints
 
 
 class PoseTree:
@@ -29,22 +46,36 @@ class PoseTree:
 
     def __init__(self, world_frame: str) -> None:
         self.world_frame = world_frame
-        self.frames: list[str] = []  # those that something follows
+        self.frames: tuple[str, ...] = ()  # those that something follows
         self.live = True  # whether tf arrives as time passes, rather than from a bag
-        self.bridged_ns: float = 0  # a live source's dropouts are interpolated only up to this length
-        self._owned: set[tuple[str, str]] = set()
-        self._tf: dict[str, Track] = {}  # by child
-        self._sources: dict[str, Track] = {}  # by the key of their follow
+        self.revision = 0  # counts the changes to what `sample` gives
+        self._tracks = Tracks()
+        self._start_ns = 0
+        self._links: dict[int, Link] = {}  # by row
+        self._tf: dict[str, int] = {}  # rows by child
+        self._sources: dict[str, int] = {}  # rows by the key of their follow
         self._reported_frames: dict[str, str] = {}  # each source's own child_frame_id
-        self._routes: dict[str, Route | None] = {}
-        self._warned: set[str] = set()
+        self._owned: set[tuple[str, str]] = set()
+        self._rewound_ns: dict[int, int] = {}  # by row: where a bag's stamps went back, so that two runs are mixed
+        self._warned: defaultdict[str, set[str]] = defaultdict(set)
+        self._hops: dict[str, Hop] = {}
+        self._routes: dict[tuple[str, ...], Routes] = {}
+        self._message_rows: dict[tuple[Link, ...], Ints] = {}
 
-    def add_source(self, key: str, frame: str, name: str, live: bool = True) -> Track:
+    def begin(self, start_ns: int, timeout_ns: int) -> None:
+        """Starts a run, in which a source's dropouts are interpolated only up to `timeout_ns`."""
+        self._start_ns, self._tracks.timeout_ns = start_ns, timeout_ns
+        self.revision += 1
+
+    def add_source(self, key: str, frame: str, name: str, live: bool = True) -> None:
         """Makes `frame` take its pose from `add_pose(key, ...)`. `name` stands for the source in messages."""
-        self._sources[key] = Track(name, frame)
-        self._sources[key].live = live
-        self._routes.clear()
-        return self._sources[key]
+        row = self._sources[key] = self._tracks.new(live=live)
+        self._relink(row, Link(name, frame))
+
+    def add_trajectory(self, key: str, frame: str, name: str, stamps_ns: Ints, poses: Floats) -> None:
+        """Adds a source with all its poses [samples, 7], in order."""
+        self.add_source(key, frame, name, live=False)
+        self._tracks.fill(self._sources[key], stamps_ns, poses)
 
     def add_pose(
         self,
@@ -55,120 +86,195 @@ class PoseTree:
         frame_id: str = "",
         child_frame_id: str = "",
     ) -> None:
-        track = self._sources[key]
+        row = self._sources[key]
         if self._reported_frames.get(key) != child_frame_id:
             self._reported_frames[key] = child_frame_id
-            self._routes.clear()
-            self._warn_if_estimated(track.child, [frame_id])
-        self._add(track, stamp_ns, xyz, xyzw)
+            self._relink(row, self._links[row])
+            self._warn_if_estimated([(self._links[row].child, frame_id)])
+        self._add(row, stamp_ns, xyz, xyzw)
 
     def add_transform(
         self, parent: str, child: str, stamp_ns: int, xyz: Sequence[float], xyzw: Sequence[float], static: bool = False
     ) -> None:
-        parent, child = parent.removeprefix("/"), child.removeprefix("/")
-        if (parent, child) in self._owned:
-            return
-        track = self._tf.get(child)
-        if track is None or (track.parent, track.static) != (parent, static):
-            track = self._tf[child] = Track(parent, child, static)
-            track.live &= self.live
-            self._routes.clear()
-        self._add(track, stamp_ns, xyz, xyzw)
+        if (row := self._row_of(Link(parent, child, static))) != UNKNOWN:
+            self._add(row, stamp_ns, xyz, xyzw)
 
-    def add_pose_message(self, key: str, message: Any) -> None:
-        """An Odometry or a PoseStamped, of rclpy or rosbags."""
-        pose = getattr(message.pose, "pose", message.pose)
-        sample = _sample_of(message.header, pose.position, pose.orientation)
-        self.add_pose(key, *sample, message.header.frame_id, getattr(message, "child_frame_id", ""))
-
-    def add_tf_message(self, message: Any, static: bool) -> None:
-        for each in message.transforms:
-            sample = _sample_of(each.header, each.transform.translation, each.transform.rotation)
-            self.add_transform(each.header.frame_id, each.child_frame_id, *sample, static)
+    def add_transforms(self, links: tuple[Link, ...], stamps_ns: Ints, poses: Floats) -> None:
+        """Adds a message's transforms: a stamp for each link, and its x, y, z and quaternion."""
+        singles: Iterable[int] = range(len(links))
+        if len(links) > FEW_TRANSFORMS:
+            rows = self._rows_of(links)
+            norms = np.sqrt(np.einsum("ij,ij->i", poses[:, 3:], poses[:, 3:]))
+            valid = np.isfinite(poses).all(axis=1) & (abs(norms - 1) < NORM_TOLERANCE)
+            if not valid.all():
+                self._warn_of_tracks(INVALID, rows[~valid & (rows > UNKNOWN)])
+            left = rows != UNKNOWN
+            chosen = np.flatnonzero(valid & (rows > UNKNOWN))
+            unit = poses[chosen]
+            unit[:, 3:] /= norms[chosen, None]
+            left[chosen] = ~self._tracks.append(rows[chosen], stamps_ns[chosen], unit)
+            singles = np.flatnonzero(left).tolist()
+            self.revision += 1
+        for index in singles:
+            (parent, child, static), pose = links[index], poses[index].tolist()
+            self.add_transform(parent, child, int(stamps_ns[index]), pose[:3], pose[3:], static)
 
     def parent_of(self, frame: str) -> str | None:
         """The parent that others give a frame."""
-        return self._tf[frame].parent if frame in self._tf else None
+        return self._links[self._tf[frame]].parent if frame in self._tf else None
 
     def own(self, parent: str, child: str) -> None:
         """Marks a transform that we publish, so that its echo is not taken for someone else's."""
         self._owned.add((parent, child))
+        self._message_rows.clear()
 
     def clear(self, after_ns: int = -1) -> None:
-        """For when the clock jumps back: forgets each live source whose newest pose is later than `after_ns`."""
-        for track in (*self._tf.values(), *self._sources.values()):
-            if track.live and track.times_ns and track.times_ns[-1] > after_ns:
-                track.start_over()
+        """For when the clock jumps back: forgets each live source that had stopped, or is past `after_ns`."""
+        table = self._tracks.table
+        newest_ns = self._tracks.bounds_ns(np.arange(len(table)))[1]
+        for row in np.flatnonzero(table["live"] & ((newest_ns > after_ns) | (newest_ns == table["stopped_ns"]))):
+            self._tracks.start_over(int(row))
+        self.revision += 1
 
-    def span(self) -> tuple[int, int] | None:
-        """The times between which every followed frame that moves is known."""
-        tracks = [track for frame in self.frames for track, _ in self._route(frame) or () if not track.static]
-        if not tracks or not all(track.times_ns for track in tracks):
-            return None
-        return max(track.times_ns[0] for track in tracks), min(track.times_ns[-1] for track in tracks)
+    def give_up(self, frames: Mask, end_ns: int) -> None:
+        """Notes that a scan went on without these frames' poses, so that their return is a jump however they move."""
+        routes = self._routes_of(self.frames)
+        rows = routes.rows[routes.steps[frames].ravel()]
+        newest_ns = self._tracks.bounds_ns(rows)[1]
+        ended = (newest_ns > ALWAYS_NS) & (newest_ns < end_ns)
+        self._tracks.table["stopped_ns"][rows[ended]] = newest_ns[ended]
 
-    def missing(self, start_ns: int, end_ns: int, frames: Iterable[str] | None = None) -> list[str]:
-        """Why the followed frames are not known over a window: a line for each, and none when they all are."""
-        reasons = []
-        for frame in self.frames if frames is None else frames:
-            route = self._route(frame)
-            if route is None:
-                reasons.append(f"no pose for '{frame}': {self._why_unlinked(frame)}")
-            for track, _ in route or ():
-                if reason := self._why_uncovered(track, start_ns, end_ns):
-                    reasons.append(f"no pose for '{frame}': {track.parent} -> {track.child} {reason}")
-        return reasons
+    def bounds_ns(self) -> tuple[Ints, Ints]:
+        """For each followed frame, the first and the last time at which all the links of its route are known."""
+        routes = self._routes_of(self.frames)
+        first_ns, last_ns = self._tracks.bounds_ns(routes.rows)
+        if self._rewound_ns:
+            last_ns[np.isin(routes.rows, list(self._rewound_ns))] = ALWAYS_NS
+        return first_ns[routes.steps].max(axis=1), last_ns[routes.steps].min(axis=1)
 
-    def sample(self, frame: str, times_ns: ArrayLike) -> Floats:
-        """Poses [times, 3, 4] in the world frame. They are true only where `missing` finds nothing."""
-        times = np.asarray(times_ns, np.int64)
-        poses = np.broadcast_to(rigid.IDENTITY, (len(times), 3, 4))
-        for track, downwards in self._route(frame) or ():
-            if track.times_ns and len(times):
-                step = track.sample(times)
-                poses = rigid.compose(rigid.invert(step) if downwards else step, poses)
+    def coverage(self, window: Window) -> Coverage:
+        routes, (first_ns, last_ns) = self._routes_of(self.frames), self.bounds_ns()
+        holed = np.zeros(len(routes.rows), bool)
+        holed[routes.rows.searchsorted(self._holes(routes.rows, window)[0])] = True
+        pending = last_ns < window[1]
+        unbroken = ~pending & ~holed[routes.steps].any(axis=1)
+        placed = unbroken & (self._appearances_ns(routes) <= window[0])
+        return Coverage(unbroken & (first_ns <= window[0]), placed, pending, last_ns)
+
+    def explain(self, window: Window, frames: Mask) -> str:
+        """Why these of the followed frames are not known over a window, in one line however many they are."""
+        numbers = np.flatnonzero(frames)
+        reasons = [
+            f"no pose for '{frame}': {self._why_unknown(frame, window)}"
+            for frame in (self.frames[number] for number in numbers[:EXPLAINED_FRAMES])
+        ]
+        return listed(reasons + [""] * (len(numbers) - len(reasons)), "; ", EXPLAINED_FRAMES)
+
+    def sample(self, frames: tuple[str, ...], times_ns: ArrayLike) -> Floats:
+        """Poses [frames, times, 3, 4] in the world frame: NaN before a frame's first, and held where it has none."""
+        routes, times = self._routes_of(frames), np.asarray(times_ns, np.int64)
+        tracks = self._tracks.sample(np.where(self._tracks.are_empty(routes.rows), FIXED, routes.rows), times)
+        poses = None
+        for steps, downwards in zip(routes.steps.T, routes.downwards.T, strict=True):
+            step = tracks[steps]
+            if downwards.any():
+                step[downwards] = rigid.invert(step[downwards])
+            poses = step if poses is None else rigid.compose(step, poses)
+        assert poses is not None
+        poses[times < self._appearances_ns(routes)[:, None]] = np.nan
         return poses
 
-    def _add(self, track: Track, stamp_ns: int, xyz: Sequence[float], xyzw: Sequence[float]) -> None:
-        if not (self.live or track.static) and track.times_ns:
-            newest_ns = track.times_ns[-1]
+    def _appearances_ns(self, routes: Routes) -> Ints:
+        """When each frame first has a pose. One that comes within the timeout of the start holds from the start."""
+        born_ns = np.where(self._tracks.are_empty(routes.rows), NEVER_NS, self._tracks.table["born_ns"][routes.rows])
+        born_ns = born_ns[routes.steps].max(axis=1)
+        return np.where(born_ns <= self._start_ns + self._tracks.timeout_ns, ALWAYS_NS, born_ns)
+
+    def _row_of(self, link: Link) -> int:
+        """The track of a tf link, which starts afresh if its child had another parent. UNKNOWN if it is our own."""
+        link = Link(link.parent.removeprefix("/"), link.child.removeprefix("/"), link.static)
+        if link[:2] in self._owned:
+            return UNKNOWN
+        if link.child not in self._tf:
+            self._tf[link.child] = self._tracks.new()
+        if self._links.get(row := self._tf[link.child]) != link:
+            self._tracks.renew(row, link.static, self.live)
+            self._relink(row, link)
+        return row
+
+    def _rows_of(self, links: tuple[Link, ...]) -> Ints:
+        """The tracks of a message's links. One that it names several times is given as FIXED, to be added singly."""
+        if (rows := self._message_rows.get(links)) is None:
+            rows = np.array([self._row_of(link) for link in links])
+            rows[(np.bincount(rows)[rows] > 1) & (rows != UNKNOWN)] = FIXED
+            if len(self._message_rows) * len(links) > CACHED_LINKS:
+                self._message_rows.clear()
+            self._message_rows[links] = rows
+        return rows
+
+    def _relink(self, row: int, link: Link) -> None:
+        self._links[row] = link
+        for cache in (self._hops, self._routes, self._message_rows):
+            cache.clear()
+        self.revision += 1
+
+    def _add(self, row: int, stamp_ns: int, xyz: Sequence[float], xyzw: Sequence[float]) -> None:
+        norm = math.hypot(*xyzw)
+        if not (math.isfinite(sum(xyz)) and abs(norm - 1) < NORM_TOLERANCE):
+            self._warn_of_tracks(INVALID, [row])
+            return
+        if not (self.live or self._links[row].static) and (newest_ns := self._tracks.newest_ns(row)) is not None:
             if stamp_ns == 0 < newest_ns:  # a node stamps with zero until it has a clock
                 return
             if newest_ns == 0 and stamp_ns > GAP_NS:
-                track.clear()
+                self._tracks.start_over(row)
             elif stamp_ns < newest_ns - GAP_NS:
-                track.rewound_ns = newest_ns
-        if not track.add(stamp_ns, xyz, xyzw):
-            self._warn(f"ignoring poses of {track.parent} -> {track.child} that are not finite or not rotations")
+                self._rewound_ns[row] = newest_ns
+        self._tracks.add(row, stamp_ns, (*xyz, *(part / norm for part in xyzw)))
+        self.revision += 1
 
-    def _route(self, frame: str) -> Route | None:
-        if frame not in self._routes:
-            route = self._routes[frame] = self._search(frame)
-            self._warn_if_estimated(frame, [track.parent for track, _ in route or () if track.child in self._tf])
-        return self._routes[frame]
+    def _routes_of(self, frames: tuple[str, ...]) -> Routes:
+        if frames not in self._routes:
+            routes = [self._route(frame) for frame in frames]
+            self._routes[frames] = tabulate(routes)
+            self._warn_if_estimated(
+                (frame, self._links[hop.row].parent)
+                for frame, hops in zip(frames, routes, strict=True)
+                for hop in hops
+                if hop.frame is not None
+            )
+        return self._routes[frames]
 
-    def _search(self, start: str) -> Route | None:
-        """Breadth first, with static transforms free, so that a robot's links reach its own source first."""
-        anchors: dict[str, Route] = {self.world_frame: []}
-        links: dict[str, list[tuple[str, Track, bool]]] = {}
-        for track in self._tf.values():
-            links.setdefault(track.child, []).append((track.parent, track, False))
-            links.setdefault(track.parent, []).append((track.child, track, True))
-        for key, track in self._sources.items():
-            reported = self._reported_frames.get(key, "")
-            anchors[reported if reported in links and track.child in links else track.child] = [(track, False)]
+    def _route(self, frame: str) -> list[Hop]:
+        if not self._hops:
+            links = [(row, self._links[row]) for row in self._tf.values()]
+            linked = {name for _, link in links for name in link[:2]}
+            anchors = {}
+            for key, row in self._sources.items():
+                own, reported = self._links[row].child, self._reported_frames.get(key, "")
+                anchors[reported if {reported, own} <= linked else own] = row
+            anchors.setdefault(self.world_frame, FIXED)
+            self._hops = first_hops(links, anchors)
+        return route(frame, self._hops)
 
-        pending: deque[tuple[str, Route]] = deque([(start, [])])
-        seen = set()
-        while pending:
-            frame, route = pending.popleft()
-            if frame in anchors:
-                return route + anchors[frame]
-            if frame not in seen:
-                seen.add(frame)
-                for other, track, downwards in links.get(frame, ()):
-                    (pending.appendleft if track.static else pending.append)((other, [*route, (track, downwards)]))
-        return None
+    def _holes(self, rows: Ints, window: Window) -> tuple[Ints, Ints]:
+        """The row and the first slot of each hole in a window. It warns of the gaps that are interpolated."""
+        rows, slots = self._tracks.gaps(rows, *window)
+        if not len(rows):
+            return rows, slots
+        dropouts, lengths_ns = self._tracks.are_dropouts(rows, slots), self._tracks.lengths_ns(slots)
+        holes = dropouts & (lengths_ns > self._tracks.timeout_ns)
+        self._warn_of_tracks("%s has dropouts within pose_timeout, which we interpolate", rows[dropouts & ~holes])
+        self._warn_of_tracks("%s has gaps of over 1 s, which we interpolate", rows[~dropouts & (lengths_ns > GAP_NS)])
+        return rows[holes], slots[holes]
+
+    def _why_unknown(self, frame: str, window: Window) -> str:
+        for row, *_ in self._route(frame):
+            if row == UNKNOWN:
+                return self._why_unlinked(frame)
+            if reason := self._why_uncovered(row, window):
+                return f"{self._name(row)} {reason}"
+        return "its poses came too late"
 
     def _why_unlinked(self, frame: str) -> str:
         chain = [frame]
@@ -180,40 +286,39 @@ class PoseTree:
             return "it is a frame that we publish; to mount on a sensor of the stage, give its prim's path as `parent`"
         return f"tf gives it no parent, so nothing links it to '{self.world_frame}'"
 
-    def _why_uncovered(self, track: Track, start_ns: int, end_ns: int) -> str | None:
-        if not track.times_ns:
+    def _why_uncovered(self, row: int, window: Window) -> str | None:
+        (first_ns,), (last_ns,) = self._tracks.bounds_ns(np.array([row]))
+        if first_ns == NEVER_NS:
             return "has given nothing yet"
-        if track.static:
-            return None
-        if track.rewound_ns is not None:
-            return f"goes back in time after {track.rewound_ns / 1e9:.3f} s; cut the bag down to one run"
-        if track.times_ns[-1] < end_ns:
-            return f"ends at {track.times_ns[-1] / 1e9:.3f} s, before {end_ns / 1e9:.3f} s"
-        if track.times_ns[0] > start_ns:
-            return f"starts at {track.times_ns[0] / 1e9:.3f} s, after {start_ns / 1e9:.3f} s"
-        for from_ns, to_ns in track.dropouts(start_ns, end_ns):
-            if to_ns - from_ns > self.bridged_ns:
-                return f"has nothing from {from_ns / 1e9:.3f} s to {to_ns / 1e9:.3f} s"
-            self._warn(f"{track.parent} -> {track.child} has dropouts within pose_timeout, which we interpolate")
-        stamps = track.times_ns[track.around(start_ns, end_ns)]
-        if len(stamps) > 1 and np.diff(stamps).max() > GAP_NS:
-            self._warn(f"{track.parent} -> {track.child} has gaps of over {GAP_NS / 1e9:g} s, which we interpolate")
-        return None
+        if row in self._rewound_ns:
+            return f"goes back in time after {self._rewound_ns[row] / 1e9:.3f} s; cut the bag down to one run"
+        reasons = [f"starts at {first_ns / 1e9:.3f} s, after {window[0] / 1e9:.3f} s"] if first_ns > window[0] else []
+        slots, stamps_ns = self._holes(np.array([row]), window)[1], self._tracks.stamps_ns
+        holes = (f"from {stamps_ns[slot] / 1e9:.3f} s to {stamps_ns[slot + 1] / 1e9:.3f} s" for slot in slots)
+        reasons += [f"has nothing {listed(holes, at_most=3)}"] if len(slots) else []
+        reasons += [f"ends at {last_ns / 1e9:.3f} s, before {window[1] / 1e9:.3f} s"] if last_ns < window[1] else []
+        return ", and ".join(reasons)
 
-    def _warn_if_estimated(self, frame: str, through: Iterable[str]) -> None:
-        for name in through:
-            if name.rpartition("/")[2] in ESTIMATED_FRAMES:
-                self._warn(
-                    f"the pose of '{frame}' comes through '{name}', which usually drifts or waits for our own clouds; "
-                    "follow the simulator's ground truth instead (follow.<frame>.topic)"
-                )
+    def _name(self, row: int) -> str:
+        return " -> ".join(self._links[row][:2])
 
-    def _warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            logger.warning(message)
+    def _warn_if_estimated(self, passages: Iterable[tuple[str, str]]) -> None:
+        """Each passage is a followed frame and another that its pose comes through."""
+        self._warn(
+            "the pose of %s, which usually drifts or waits for our own clouds; "
+            "follow the simulator's ground truth instead (follow.<frame>.topic)",
+            (
+                f"'{frame}' comes through '{name}'"
+                for frame, name in passages
+                if name.split("/")[-1] in ESTIMATED_FRAMES
+            ),
+        )
 
+    def _warn_of_tracks(self, message: str, rows: ArrayLike) -> None:
+        self._warn(message, map(self._name, np.unique(rows).tolist()))
 
-def _sample_of(header: Any, point: Any, turn: Any) -> tuple[int, Sequence[float], Sequence[float]]:
-    stamp_ns = header.stamp.sec * 1_000_000_000 + header.stamp.nanosec
-    return stamp_ns, (point.x, point.y, point.z), (turn.x, turn.y, turn.z, turn.w)
+    def _warn(self, message: str, subjects: Iterable[str]) -> None:
+        """Gives one line for all the subjects that have not had this warning."""
+        if fresh := [subject for subject in dict.fromkeys(subjects) if subject not in self._warned[message]]:
+            self._warned[message].update(fresh)
+            logger.warning(message, listed(fresh))

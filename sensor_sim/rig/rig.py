@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pxr import Usd
+from pxr import Sdf, Usd
 
 from sensor_sim import rigid
 from sensor_sim.engine import Engine
 from sensor_sim.errors import SensorSimError, listed, suggestion
 from sensor_sim.rig import mounts
+from sensor_sim.rig.following import FollowedPrims
 from sensor_sim.rig.names import distinct_names, snake_case
 from sensor_sim.rig.node_settings import unknown_parameters
 from sensor_sim.rig.overrides import attribute_edits, parameter_name
@@ -109,7 +110,7 @@ class Rig:
                         f"Its sensors are: {listed(paths) or 'none'}. To add one, give it a `model`"
                     )
                 _override(stage.GetPrimAtPath(paths[name]), name, self.sensors[name])
-        self.poses.frames = list(dict.fromkeys(follow.tf_frame for follow in self.followed.values()))
+        self.poses.frames = tuple(dict.fromkeys(follow.tf_frame for follow in self.followed.values()))
 
     def simulator(self, stage: "str | os.PathLike[str] | Usd.Stage") -> Engine:
         """Mounts the rig, and starts a simulator whose prims follow `poses`."""
@@ -125,12 +126,15 @@ class Rig:
         self._sim = sim
         loop_ns = sim.scene.duration_ns if self.options.loop else None
         sim.scene.set_timeline(-round(self.options.stage_time_offset * 1e9), loop_ns or None)
-        for path, follow in self.followed.items():
-            self._drive(sim, path, follow.tf_frame)
+        carriers = {str(prefix) for path in sim.scene.sensor_paths for prefix in Sdf.Path(path).GetPrefixes()}
+        for carries in (True, False):  # apart, so that a sensor's pose does not cost that of every other prim
+            frames = {path: each.tf_frame for path, each in self.followed.items() if (path in carriers) == carries}
+            if frames:
+                sim.scene.drive(list(frames), FollowedPrims(sim.scene, frames, self.poses, self.stage_pose))
 
     def body_poses(self, frame: str, times_ns: np.ndarray) -> Floats:
-        """A followed frame's poses on the stage."""
-        return rigid.compose(rigid.invert(self.stage_pose), self.poses.sample(frame, times_ns))
+        """A followed frame's poses [times, 3, 4] on the stage."""
+        return rigid.compose(rigid.invert(self.stage_pose), self.poses.sample((frame,), times_ns)[0])
 
     def attributes(self, name: str) -> dict[str, tuple[Attribute, Any]]:
         """A running sensor's attributes by parameter name, each with its value. Later tiles have none."""
@@ -166,8 +170,9 @@ class Rig:
 
     def _open_source(self, follow: Follow) -> None:
         if follow.trajectory:
-            track = self.poses.add_source(follow.key, follow.tf_frame, follow.trajectory, live=False)
-            read_tum(Path(follow.trajectory), track)
+            self.poses.add_trajectory(
+                follow.key, follow.tf_frame, follow.trajectory, *read_tum(Path(follow.trajectory))
+            )
         elif follow.topic:
             self.poses.add_source(follow.key, follow.tf_frame, follow.topic)
 
@@ -244,10 +249,6 @@ class Rig:
             return keys or None
         paths = {name: path for path, name in self.names(mounts.sensors_under(stage.GetPseudoRoot())).items()}
         return [paths.get(key, key) for key in keys]
-
-    def _drive(self, sim: Engine, path: str, frame: str) -> None:
-        axes = rigid.pose(mounts.body_axes(sim.stage.GetPrimAtPath(path)).T)
-        sim.scene.drive(path, lambda times_ns: rigid.compose(self.body_poses(frame, times_ns), axes))
 
 
 def _override(sensor: Usd.Prim, name: str, settings: SensorSettings) -> None:

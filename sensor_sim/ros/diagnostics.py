@@ -9,13 +9,14 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 from rclpy.serialization import serialize_message
 
+from sensor_sim.engine import Engine
+from sensor_sim.errors import listed
 from sensor_sim.outputs import Frame, StepResult
 from sensor_sim.ros.clocks import Clock, OwnClock
 from sensor_sim.runner.logs import Throttle
 from sensor_sim.runner.pacer import Pacer
 from sensor_sim.sensors.products import Product
 from sensor_sim.sensors.schedule import NS_PER_S
-from sensor_sim.simulator import Simulator
 from sensor_sim.wire.messages import CLOCK, Message, Topic
 
 logger = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ class Tally:
 
 
 class Diagnostics:
-    def __init__(self, node: Node, sim: Simulator, names: Mapping[str, str], clock: Clock, pacer: Pacer) -> None:
+    def __init__(self, node: Node, sim: Engine, names: Mapping[str, str], clock: Clock, pacer: Pacer) -> None:
         """`names` gives the sensors' names by prim path."""
         self._node, self._sim, self._names, self._clock, self._pacer = node, sim, names, clock, pacer
         self._tallies = {key: Tally() for key in sim.products}
@@ -73,6 +74,8 @@ class Diagnostics:
         level = DiagnosticStatus.WARN if clock_problem else DiagnosticStatus.OK
         array = DiagnosticArray(status=[self._status("clock", level, clock_problem or "ok", values)])
         array.status += [self._sensor_status(product, elapsed_s) for product in self._sim.products.values()]
+        if len(self._pacer.held):
+            array.status.append(self._poses_status())
         if not self._sim.products:
             array.status.append(self._status("stage", DiagnosticStatus.ERROR, "the stage has no sensor", {}))
         array.header.stamp.sec, array.header.stamp.nanosec = divmod(now_ns or 0, NS_PER_S)
@@ -81,7 +84,7 @@ class Diagnostics:
     def _clock_problem(self) -> str:
         offers = self._node.get_publishers_info_by_topic(CLOCK.name)
         if len(offers) > 1:
-            names = ", ".join(sorted(f"{offer.node_namespace.rstrip('/')}/{offer.node_name}" for offer in offers))
+            names = listed(sorted(f"{offer.node_namespace.rstrip('/')}/{offer.node_name}" for offer in offers))
             message = "/clock has %d publishers (%s), so time will jump between them; keep one"
             self._throttle.warn(message, len(offers), names)
             return message % (len(offers), names)
@@ -96,6 +99,14 @@ class Diagnostics:
             logger.warning(message)
         return message
 
+    def _poses_status(self) -> DiagnosticStatus:
+        pacer = self._pacer
+        problem = f"a scan is waiting: {pacer.missing}" if pacer.overdue else pacer.holding
+        values = {"followed_frames": str(len(pacer.held)), "held_frames": str(pacer.held.sum())}
+        return self._status(
+            "followed poses", DiagnosticStatus.WARN if problem else DiagnosticStatus.OK, problem or "ok", values
+        )
+
     def _sensor_status(self, product: Product, elapsed_s: float) -> DiagnosticStatus:
         name = self._names.get(product.sensor_paths[0] if product.sensor_paths else "", product.key)
         tally, skipped = self._tallies[product.key], self._pacer.skipped[product.key]
@@ -109,7 +120,7 @@ class Diagnostics:
         elif self._clock.now_ns is None:
             text = "waiting for /clock"
         elif product.key in self._pacer.unposed and (self._pacer.overdue or skipped > tally.skipped):
-            text = "; ".join(self._pacer.unposed[product.key])
+            text = self._pacer.why_unposed(product.key)
         elif skipped > tally.skipped:
             text = f"skipped {skipped - tally.skipped} scans"
         elif points == 0:

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
 from rclpy.node import Node
 
+from sensor_sim.errors import listed
 from sensor_sim.ros.clocks import Clock, OwnClock
 from sensor_sim.ros.topics import Publishers
 from sensor_sim.runner.pacer import Pacer
@@ -27,10 +27,10 @@ class StepService:
         # In a group of its own, the service blocks further requests and nothing else.
         node.create_service(Step, "~/step", self._serve, callback_group=MutuallyExclusiveCallbackGroup())
 
-    def _serve(self, request: Any, response: Any) -> Any:
+    def _serve(self, request: Step.Request, response: Step.Response) -> Step.Response:
         scans = self._pacer.scans.total()
         problems = self._step(request.duration_s)
-        response.success, response.message = not problems, "; ".join(problems)
+        response.success, response.message = not problems, "; ".join(problems) or self._pacer.holding
         response.time.sec, response.time.nanosec = divmod(self._clock.now_ns or 0, NS_PER_S)
         response.scans = self._pacer.scans.total() - scans
         return response
@@ -50,7 +50,9 @@ class StepService:
         while clock.now_ns != clock.stop_ns or (pacer.due_ns <= clock.stop_ns and not pacer.overdue):
             if not self._turn():
                 return ["the node is shutting down"]
-        problems = [*pacer.missing, *(f"a subscriber of {name} does not keep up" for name in self._publishers.late)]
+        problems = [pacer.missing] if pacer.missing else []
+        if self._publishers.late:
+            problems.append(f"a subscriber of {listed(sorted(self._publishers.late))} does not keep up")
         if pacer.skipped.total() > skipped:
             problems.append(f"{pacer.skipped.total() - skipped} scans were skipped for lack of poses")
         return problems

@@ -14,7 +14,7 @@ from rclpy.node import Node
 from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 
-from sensor_sim.errors import SensorSimError
+from sensor_sim.errors import SensorSimError, listed
 from sensor_sim.files import expand_user
 from sensor_sim.rig import Options
 from sensor_sim.rig.parameters import NODE_NAME
@@ -85,11 +85,10 @@ class SensorSimNode:
         self._open_clock()
 
         logger.info("loading %s; a first run also compiles its kernels", settings.stage or "the stage")
-        self.runner = runner = Runner(config)
+        runner = Runner(config)
         self.sim, self.rig, self.wire = runner.sim, runner.rig, runner.wire
-        self.wire.is_published = lambda topic: self.node.count_publishers(self.node.resolve_topic_name(topic.name)) > 0
-        max_lag_s = 0 if isinstance(self.clock, OwnClock) else settings.max_lag
-        self.pacer = Pacer(self.sim, self.rig, max_lag_s, settings.pose_timeout)
+        self.wire.count_publishers = lambda topic: self.node.count_publishers(self.node.resolve_topic_name(topic.name))
+        self.pacer = Pacer(runner)
         names = {path: name for name, path in self.wire.sensors.items()}
         self._diagnostics = diagnostics.Diagnostics(self.node, self.sim, names, self.clock, self.pacer)
         SensorParameters(self.node, self.rig, self.wire.sensors, values, self._retune)
@@ -104,7 +103,7 @@ class SensorSimNode:
         self._open_inputs()
         self._report_s, self._search_s = time.monotonic() + diagnostics.PERIOD_S, 0.0
         publishers = [self._publishers.get(output.topic) for output in self.wire.outputs if not output.is_tile]
-        topics = ", ".join(publisher.topic_name for publisher in publishers if publisher)
+        topics = listed((publisher.topic_name for publisher in publishers if publisher), at_most=20)
         logger.info("ready on %s, publishing %s", self.sim.backend.name, topics or "nothing")
 
     def spin(self, stop: threading.Event) -> None:
@@ -210,7 +209,6 @@ class SensorSimNode:
         if from_ns is not None:
             self._throttle.warn("the clock jumped back from %.3f s to %.3f s", from_ns / NS_PER_S, to_ns / NS_PER_S)
             self.rig.poses.clear((from_ns + to_ns) // 2)
-        self.runner.begin(to_ns)
         self.pacer.restart(to_ns)
 
     def _send(self, message: Message) -> None:

@@ -7,9 +7,11 @@ from functools import partial
 from rclpy.node import Node
 from rclpy.qos import ReliabilityPolicy
 
+from sensor_sim.errors import SensorSimError
 from sensor_sim.rig import Rig
 from sensor_sim.ros.topics import subscribe
 from sensor_sim.runner.logs import Throttle
+from sensor_sim.runner.pose_messages import TfReader, add_pose_message
 from sensor_sim.wire.messages import TF, TF_STATIC, Qos, Topic
 
 logger = logging.getLogger(__name__)
@@ -29,10 +31,10 @@ class PoseFeeds:
         self._throttle = Throttle(logger)
         self._pending = [follow for follow in rig.follows if follow.topic]
         # Static transforms are cheap, and tell which frames already have a parent.
-        subscribe(node, ALL_TF_STATIC, partial(self._tree.add_tf_message, static=True))
+        subscribe(node, ALL_TF_STATIC, partial(self._on_tf, TfReader(self._tree, static=True)), raw=True)
         self._tf = None
         if self._tree.frames or rig.options.publish_tf:
-            self._tf = subscribe(node, ALL_TF, partial(self._tree.add_tf_message, static=False))
+            self._tf = subscribe(node, ALL_TF, partial(self._on_tf, TfReader(self._tree, static=False)), raw=True)
 
     def settle(self) -> None:
         """Call it with each scan. With no frame to follow, /tf was wanted only to learn who has a parent."""
@@ -47,8 +49,14 @@ class PoseFeeds:
             if usable:
                 reliable = all(offer.qos_profile.reliability == ReliabilityPolicy.RELIABLE for offer in usable)
                 topic = Topic(follow.topic, usable[0].topic_type, Qos(reliable, depth=DEPTH))
-                subscribe(self._node, topic, partial(self._tree.add_pose_message, follow.key))
+                subscribe(self._node, topic, partial(add_pose_message, self._tree, follow.key))
                 self._on_subscribe(topic)
                 self._pending.remove(follow)
             elif offers:
                 self._throttle.warn("%s is a %s, not %s", follow.topic, offers[0].topic_type, " or ".join(POSE_TYPES))
+
+    def _on_tf(self, reader: TfReader, data: bytes) -> None:
+        try:
+            reader(data)
+        except SensorSimError as error:
+            self._throttle.warn("%s, so it is ignored", error)

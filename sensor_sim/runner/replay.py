@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from pxr import Usd
+from rosbags.interfaces import Connection
 
 from sensor_sim.errors import SensorSimError, listed
 from sensor_sim.rig import Rig
 from sensor_sim.rig.poses import PoseTree
 from sensor_sim.rig.settings import Follow
+from sensor_sim.runner.pose_messages import TfReader, add_pose_message, add_tf_message
 from sensor_sim.wire.messages import TF, TF_STATIC, Topic, typestore
 
 
@@ -31,6 +33,7 @@ def _read_bag(path: Path, tree: PoseTree, follows: Iterable[Follow], namespace: 
             tree.add_source(follow.key, follow.tf_frame, follow.topic, live=False)
             keys.setdefault(Topic(follow.topic, "").resolved(namespace), []).append(follow.key)
     tree.live = False
+    readers = {static: TfReader(tree, static) for static in (False, True)}
     try:
         with AnyReader([path], default_typestore=typestore()) as bag:
             if absent := keys.keys() - bag.topics.keys():
@@ -39,19 +42,21 @@ def _read_bag(path: Path, tree: PoseTree, follows: Iterable[Follow], namespace: 
                 )
             connections = [each for each in bag.connections if each.topic in (*keys, TF.name, TF_STATIC.name)]
             for connection, _, data in bag.messages(connections) if connections else ():
-                message = bag.deserialize(data, connection.msgtype)
+                is_static = connection.topic == TF_STATIC.name
                 if connection.topic in keys:
-                    _add_pose(tree, keys[connection.topic], message, connection)
+                    _add_pose(tree, keys[connection.topic], bag.deserialize(data, connection.msgtype), connection)
+                elif bag.is2:
+                    readers[is_static](data)
                 else:
-                    tree.add_tf_message(message, static=connection.topic == TF_STATIC.name)
+                    add_tf_message(tree, bag.deserialize(data, connection.msgtype), is_static)
     except SensorSimError:
         raise
     except Exception as error:  # damage within a bag raises whatever its parser trips over
         raise SensorSimError(f"cannot read the bag {path}: {str(error) or 'it is damaged'}") from None
 
 
-def _add_pose(tree: PoseTree, keys: list[str], message: Any, connection: Any) -> None:
+def _add_pose(tree: PoseTree, keys: list[str], message: Any, connection: Connection) -> None:
     if not (hasattr(message, "header") and hasattr(message, "pose")):
         raise SensorSimError(f"{connection.topic} is a {connection.msgtype}, not an Odometry or a PoseStamped")
     for key in keys:
-        tree.add_pose_message(key, message)
+        add_pose_message(tree, key, message)

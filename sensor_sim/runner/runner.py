@@ -5,10 +5,12 @@ from pathlib import Path
 
 from sensor_sim.errors import SensorSimError, listed
 from sensor_sim.files import expand_user
+from sensor_sim.outputs import StepResult
 from sensor_sim.rig import Rig
 from sensor_sim.rig.node_settings import unknown_parameters
 from sensor_sim.runner.config import RunConfig
 from sensor_sim.runner.logs import Throttle
+from sensor_sim.runner.needs import PoseNeeds
 from sensor_sim.runner.replay import replay
 from sensor_sim.scene import open_stage
 from sensor_sim.sensors.schedule import NS_PER_S
@@ -38,9 +40,11 @@ class Runner:
                 "or name a prim with -p follow.<frame>.prim:=/Path/Of/Prim"
             )
         self.wire = Wire(self.sim, self.rig, config.namespace)
+        self.needs = PoseNeeds(self.sim, self.rig)
         self._throttle = Throttle(logger)
+        self._start_ns = 0
         self._origin_ns = -round(self.rig.options.stage_time_offset * NS_PER_S)  # when the animation starts
-        recorded = self.rig.poses.span()
+        recorded = self.needs.span_ns()
         if recorded and recorded[0] >= UNIX_TIME_NS and not self._origin_ns:
             self.start_animation(recorded[0])
 
@@ -52,6 +56,17 @@ class Runner:
 
     def begin(self, time_ns: int) -> None:
         """Notes that a run starts at this time."""
+        self._start_ns = time_ns
+        self.rig.poses.begin(time_ns, round(self.settings.pose_timeout * NS_PER_S))
         if not self.rig.options.loop and 0 < self.sim.scene.duration_ns <= time_ns - self._origin_ns:
             message = "the clock reads %.0f s, so the stage's animation is over; set `loop`, or `stage_time_offset`"
             self._throttle.warn(message, time_ns / NS_PER_S)
+
+    def step_to_ns(self, end_ns: int) -> StepResult:
+        """Steps the engine. Scans that began before the run, or whose sensor had no pose, are left out."""
+        result = self.sim.step_to_ns(end_ns)
+        if due := [output for output in result.values() if output.frames]:
+            for output in due:
+                output.frames = [frame for frame in output.frames if frame.scan.timestamp_ns >= self._start_ns]
+            self.needs.drop_unposed(result)
+        return result

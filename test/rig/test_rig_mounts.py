@@ -68,7 +68,7 @@ def test_a_mount_is_in_metres_and_ros_axes_whatever_the_stage_and_the_parents_sc
 
 def test_a_sensor_on_a_tf_frame_follows_it_ray_by_ray_and_we_publish_only_its_mount(device, asset):
     rig, sim, wire = start(room(), device, top={"model": asset, "parent": "base_link", **MOUNT})
-    assert rig.poses.frames == ["base_link"]
+    assert rig.poses.frames == ("base_link",)
     feed_turning(lambda *pose: rig.poses.add_transform("world", "base_link", *pose))
     found = decoded(wire.messages(sim.step(0.2)))
     assert distance_to_room(carried(found["top/points"][1], MOUNT)).max() < 1e-3

@@ -205,9 +205,7 @@ def test_no_scan_is_made_up_for_a_time_in_which_the_poses_stopped(ros, probe, st
 
 
 @pytest.mark.parametrize("has_body", [False, True])
-def test_a_missing_pose_silences_only_the_sensors_that_it_carries_or_that_might_see_it(
-    ros, probe, start, save, has_body
-):
+def test_a_missing_pose_silences_only_the_sensors_that_it_carries(ros, probe, start, save, has_body):
     stage = stages.new_stage()
     stages.add_room(stage)
     stages.add_lidar(stage, "/Fixed")
@@ -221,9 +219,9 @@ def test_a_missing_pose_silences_only_the_sensors_that_it_carries_or_that_might_
     probe.clock(0, 390)
     status, _ = probe.status("carried", lambda _, values: values["skipped_scans"] == "3")
     assert "base_link" in status.message
-    probe.status("fixed", lambda _, values: values["skipped_scans" if has_body else "scans"] == "3")
-    probe.until(lambda: has_body or len(fixed) == 3)
-    assert (ros.stamps_ms(fixed), carried) == ([] if has_body else [0, 100, 200], [])
+    probe.status("fixed", lambda _, values: values["scans"] == "3")
+    probe.until(lambda: len(fixed) == 3)
+    assert (ros.stamps_ms(fixed), carried) == ([0, 100, 200], [])
 
 
 def test_a_node_does_not_wait_for_the_pose_of_another_nodes_sensor(ros, probe, start, save):
