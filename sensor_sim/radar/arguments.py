@@ -4,16 +4,21 @@ A place in the cube is measured in turns of each axis, that is in fractions of i
 range, and from -1/2 to 1/2 elsewhere. Aliasing is then the dropping of whole turns.
 """
 
+from typing import Any
+
 import numpy as np
 
-from sensor_sim.compute import Array, Field, Input, Nested, Struct
+from sensor_sim.compute import Array, Field, Input, Nested, Struct, Value, Vec, bits_of
 from sensor_sim.outputs.channels import tensor_struct
+from sensor_sim.sensors.pose_kernels import PoseTrack
+from sensor_sim.trace import View
 
 CHANNELS = ("Coordinates", "RCS", "RadialVelocityMs", "TimeOffsetNs", "Flags")
 REQUESTED_CHANNELS = ("InstanceId", "ClassId", "Ghost")
 MAX_DETECTIONS = 2500
 WORKERS = 2**16  # indices of a kernel that strides over a list whose length only the device knows
 LOWEST_TURNS = (0.0, -0.5, -0.5, -0.5)
+SENSOR_QUADS = 6
 GAIN_COLUMNS, GAIN_ROWS = 512, 128
 RESPONSE_STEPS = 32  # entries of `Settings.responses` in one resolution cell
 
@@ -77,7 +82,7 @@ class Cube(Struct):
     """The memory in which echoes become detections. A scan finds it empty and leaves it so."""
 
     settings = Nested(Settings)
-    noise_key = Field(np.uint64)
+    noise_key = Input(np.uint64)  # [1], which the scan's first kernel writes
     tally = Array(np.int32)
 
     records = Array(np.int64)  # [a power of two, RECORD_WORDS]: a hash table of the cells that hold an echo
@@ -106,9 +111,51 @@ class Output(tensor_struct(("Counts", *CHANNELS, *REQUESTED_CHANNELS))):  # type
     SensorPoints = Array(np.float32)  # and in the sensor's
 
 
-class Presentation(Struct):
+def _sensor_vector(quad: int) -> Any:
+    return property(lambda job: Vec(*(job.sensor[4 * quad + axis] for axis in range(3))))
+
+
+class Job(Struct):
+    """One scan of one radar. Vectors are in world axes."""
+
     cube = Nested(Cube)
-    output = Nested(Output)
-    transform = Field(np.float64, 12)  # 3 x 4: the sensor's frame to the presented one
-    spherical = Field(bool)
+    scene = Nested(View)
+    scan_key = Field(np.uint64)  # of the noise
     worst = Array(np.int32)  # the highest KEPT and LOST tallies so far
+    materials = Input(np.float32)  # [surfaces, 8]
+    has_panes = Field(bool)  # whether any of them transmits
+    grid_rays = Field(np.int32)  # the indices that the even grid takes; the aimed rays follow
+    bands = Array(np.int32)  # by instance: a small target's band of range, from 1, or else 0
+    first_aim = Array(np.int32)  # by instance: the number of its first fine grid, or EVEN
+    aims = Array(np.float32)  # [fine grids, 3 quads]: the middle; each step, and how many, which may be 0
+    sensor = Input(np.float32)  # [SENSOR_QUADS, 4], which the scan's first kernel writes: these vectors, and `viewer`
+
+    anchor, origin, forward, left, up, velocity_mps = map(_sensor_vector, range(SENSOR_QUADS))
+
+    @property
+    def viewer(self) -> Value:
+        """Which radar of a batch this is."""
+        return bits_of(self.sensor[3])
+
+
+class ProductJob(Job):
+    """The scan of a radar on the stage, whose pose comes from the host."""
+
+    pose = Field(np.float64, 12)  # 3 x 4: the sensor's frame to the world
+    pose_rate_mps = Field(np.float64, 3)
+    transform = Field(np.float64, 12)  # the sensor's frame to the presented one
+    spherical = Field(bool)
+    output = Nested(Output)
+
+
+class BatchJob(Job):
+    """The scans of a batch's radars, one after another. Each output is [radars, MAX_DETECTIONS]."""
+
+    track = Nested(PoseTrack)
+    time_ns = Field(np.int64)
+    cursor = Array(np.int32)  # [1]: the radar that scans next
+    ranges = Array(np.float32)
+    points = Array(np.float32)  # with a last axis of 3
+    radial_velocities = Array(np.float32)
+    rcs = Array(np.float32)
+    instance_ids = Array(np.uint32)

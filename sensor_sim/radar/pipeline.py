@@ -24,6 +24,7 @@ def cube_sizes(profile: RadarProfile) -> dict[str, int]:
     peaks = min(slots, max(slots // 4, 2**16))
     map_cells = max(math.prod(scan.bins[:2]) for scan in scans)
     arrays = {
+        "noise_key": 1,
         "tally": TALLIES + BANDS,
         "records": slots * cube.RECORD_WORDS,
         "occupied": slots,
@@ -57,6 +58,7 @@ def grid_rays(scan: ScanConfig) -> int:
 
 
 def launches(profile: RadarProfile, scan: ScanConfig, memory: Cube, instances: int) -> Sequence[Launch]:
+    """The kernels that lead from a placed radar to its ranked detections."""
     peaks = len(memory.orders)
     steps: list[Launch] = [(cube.begin, len(memory.tally))]
     if not scan.values.debugForceDetection:
@@ -71,4 +73,4 @@ def launches(profile: RadarProfile, scan: ScanConfig, memory: Cube, instances: i
         if profile.cfar_2d:
             steps.append((fast.mark_strongest, WORKERS))
         steps.append((fast.find_peaks, WORKERS))
-    return [*steps, (cube.clear, WORKERS), (presentation.rank, peaks), (presentation.present, MAX_DETECTIONS)]
+    return [*steps, (cube.clear, WORKERS), (presentation.rank, peaks)]

@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 
 from sensor_sim.compute import Backend, DeviceArray, Event, Stream
 from sensor_sim.radar import pipeline
-from sensor_sim.radar.arguments import Cube, Settings
+from sensor_sim.radar.arguments import SENSOR_QUADS, Cube, Job, Settings
 from sensor_sim.radar.profile import RadarProfile
 from sensor_sim.radar.propagation.aiming import MAX_TARGETS
-from sensor_sim.radar.propagation.rays import Job
 from sensor_sim.radar.settings.tables import at_entry, material_table, scan_settings, to_turns
 from sensor_sim.sensors.model import Setup
 from sensor_sim.trace import View
@@ -62,17 +61,21 @@ class _Scratch:
         self._backend = backend
         self._arrays = {name: backend.zeros(size, getattr(Cube, name).layout.dtype) for name, size in sizes.items()}
         self._aims = backend.zeros((2 * MAX_TARGETS, 3, 4), np.float32)
+        self._sensor = backend.zeros((SENSOR_QUADS, 4), np.float32)
         self._by_instance = tuple(backend.zeros((2, 1), np.int32))
         self._cubes: dict[Hashable, Cube] = {}
 
-    def lend(self, job: Job, sizes: dict[str, int], scene: View) -> None:
+    def lend(self, job: Job, sizes: dict[str, int], settings: Settings) -> None:
         """Point a job at this memory. Its cube has exactly these sizes, so other radars never change its results."""
         if (key := tuple(sizes.items())) not in self._cubes:
             arrays = {name: self._arrays[name][:size] for name, size in sizes.items()}
             self._cubes[key] = Cube(**{"merged_orders": arrays["orders"], **arrays})
-        if len(self._by_instance[0]) <= (count := instance_count(scene)):  # with room for lanes that miss, and edits
+        if len(self._by_instance[0]) <= (
+            count := instance_count(job.scene or View())
+        ):  # with room for lanes that miss, and edits
             self._by_instance = tuple(self._backend.zeros((2, count + count // 8 + 1), np.int32))
-        job.cube, job.aims, (job.bands, job.first_aim) = self._cubes[key], self._aims, self._by_instance
+        job.cube, job.aims, job.sensor = self._cubes[key].replaced(settings=settings), self._aims, self._sensor
+        job.bands, job.first_aim = self._by_instance
 
 
 class Workspace:

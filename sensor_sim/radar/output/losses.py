@@ -19,10 +19,9 @@ class Losses:
         self._on_host.fill(0)
         self._warned: set[int] = set()
 
-    def fetch(self, stream: Stream) -> None:
+    def report(self, stream: Stream) -> None:
+        """Call it after the scans that are queued on `stream`."""
         stream.download(self.worst, self._on_host)
-
-    def warn(self) -> None:
         name, kept = self._name, self._on_host[KEPT]
         if kept > MAX_DETECTIONS and KEPT not in self._warned:
             self._warned.add(KEPT)

@@ -1,5 +1,7 @@
 """From the listed peaks to a frame's tensors: ranking, measurement noise and the frame of reference."""
 
+import math
+
 from sensor_sim.compute import (
     Value,
     Vec,
@@ -11,6 +13,7 @@ from sensor_sim.compute import (
     from_bits,
     i32,
     kernel,
+    length,
     maximum,
     minimum,
     select,
@@ -18,7 +21,7 @@ from sensor_sim.compute import (
 )
 from sensor_sim.compute.spherical import spherical_deg
 from sensor_sim.outputs.frames import VALID
-from sensor_sim.radar.arguments import KEPT, LOST, MAX_DETECTIONS, Cube, Presentation
+from sensor_sim.radar.arguments import KEPT, LOST, MAX_DETECTIONS, BatchJob, Cube, Job, ProductJob
 from sensor_sim.radar.processing.cube import cos_from_sin
 from sensor_sim.radar.processing.detection import MEASUREMENT_DRAW, normals, outranks, peak_count
 
@@ -52,7 +55,7 @@ def _noisy(cube: Cube, peak: Value) -> tuple[Vec, Value]:
 
 
 @formula
-def _write(job: Presentation, slot: Value, count: Value) -> None:
+def _write(job: ProductJob, slot: Value, count: Value) -> None:
     cube, output, valid = job.cube, job.output, slot < count
     peak = select(valid, cube.winners[slot], 0)
     sensor_point, velocity_mps = _noisy(cube, peak)
@@ -76,12 +79,36 @@ def _write(job: Presentation, slot: Value, count: Value) -> None:
         tensor[slot] = select(valid, value, 0)
 
 
-@kernel(grain=MAX_DETECTIONS)
-def present(job: Presentation, slot: Value) -> None:
+@formula
+def _count(job: Job, slot: Value) -> Value:
+    """How many detections the scan has. Slot 0 also notes its losses."""
     tally = job.cube.tally
-    count = minimum(tally[KEPT], MAX_DETECTIONS)
+    for entry in (KEPT, LOST):
+        job.worst.atomic_max(entry, tally[entry], slot == 0)
+    return minimum(tally[KEPT], MAX_DETECTIONS)
+
+
+@kernel(grain=MAX_DETECTIONS)
+def present(job: ProductJob, slot: Value) -> None:
+    count = _count(job, slot)
     _write(job, slot, count)
-    if slot == 0:
-        job.output.Counts[0] = count
-        job.worst.atomic_max(KEPT, tally[KEPT])
-        job.worst.atomic_max(LOST, tally[LOST])
+    job.output.Counts.store(0, count, slot == 0)
+
+
+@formula
+def _write_row(job: BatchJob, slot: Value, count: Value) -> None:
+    cube, valid, entry = job.cube, slot < count, job.viewer * MAX_DETECTIONS + slot
+    peak = select(valid, cube.winners[slot], 0)
+    point, velocity_mps = _noisy(cube, peak)
+    instance_id, _, _, rcs_bits = cube.peak_labels.quad(peak)
+    job.ranges[entry] = select(valid, length(point), math.inf)
+    job.radial_velocities[entry] = select(valid, velocity_mps, math.nan)
+    job.rcs[entry] = select(valid, from_bits(rcs_bits), math.nan)
+    job.instance_ids[entry] = select(valid, instance_id, 0)
+    for axis in range(3):
+        job.points[3 * entry + axis] = select(valid, point[axis], math.nan)
+
+
+@kernel(grain=MAX_DETECTIONS)
+def present_member(job: BatchJob, slot: Value) -> None:
+    _write_row(job, slot, _count(job, slot))

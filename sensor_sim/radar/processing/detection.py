@@ -32,7 +32,7 @@ _RCS_DRAW, _CFAR_DRAW, _SPECKLE_DRAW, MEASUREMENT_DRAW = range(4)
 @formula
 def normals(cube: Cube, key: Value, draw: Any) -> tuple[Value, Value]:
     """Two standard normal numbers that belong to a cell in this scan."""
-    return normal_pair(cube.noise_key + u64(draw), key, key >> 32)
+    return normal_pair(cube.noise_key[0] + u64(draw), key, key >> 32)
 
 
 @formula

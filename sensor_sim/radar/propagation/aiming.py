@@ -30,10 +30,10 @@ from sensor_sim.compute import (
     select,
 )
 from sensor_sim.compute.poses import transposed
-from sensor_sim.radar.arguments import AIMS, BANDS, TALLIES
-from sensor_sim.radar.propagation.rays import AIMED_RAYS, EVEN, Job, is_lit, material_of, ray_from
+from sensor_sim.radar.arguments import AIMS, BANDS, TALLIES, Job
+from sensor_sim.radar.propagation.rays import AIMED_RAYS, EVEN, is_lit, material_of, ray_from
 from sensor_sim.radar.propagation.scattering import mirrored
-from sensor_sim.trace import Ray, Surface, nearest, surface_at
+from sensor_sim.trace import Ray, Surface, nearest_for, surface_at
 from sensor_sim.trace.bounds import OrientedBox, instance_box, placement_of, reach_along, surface_row
 
 MAX_TARGETS = 512
@@ -142,5 +142,5 @@ def aim(job: Job, instance: Value) -> None:
     job.first_aim[instance] = grid = job.cube.tally.atomic_add(AIMS, 2)
     _store(job, grid, _aim_at(job, box), True)
     ray = _ray_to_ground(job, box)
-    hit = nearest(job.scene, ray, f32(0), length(box.centre))
+    hit = nearest_for(job.scene, job.viewer, ray, f32(0), length(box.centre))
     _store_image(job, grid + 1, box, surface_at(job.scene, ray, hit), hit.instance >= 0)

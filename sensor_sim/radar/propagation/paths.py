@@ -23,13 +23,12 @@ from sensor_sim.compute import (
     spread,
     sqrt,
 )
-from sensor_sim.radar.arguments import AIMS
+from sensor_sim.radar.arguments import AIMS, Job
 from sensor_sim.radar.processing.cube import FAINTEST_M2, Echo, deposit
 from sensor_sim.radar.propagation.rays import (
     EVEN,
     TILE,
     Bearing,
-    Job,
     aimed_ray,
     bearing_of,
     covers,
@@ -47,7 +46,7 @@ from sensor_sim.radar.propagation.scattering import (
     scatter,
     transmission,
 )
-from sensor_sim.trace import Surface, nearest, surface_at
+from sensor_sim.trace import Surface, nearest_for, surface_at
 
 _NEAR_M = 0.01
 _MAX_FACES = 4  # that a straight return may cross
@@ -175,7 +174,7 @@ def _transmittance_to(job: Job, target: Vec, live: Value) -> Value:
     ray = ray_from(job, spread(Vec(0.0, 0.0, 0.0), far_m), target / far_m)  # in lanes, so that `nearest` compiles once
     power, near_m = select(live, 1.0, 0.0), spread(_NEAR_M, far_m)
     for _ in range(_MAX_FACES + 1):
-        hit = nearest(job.scene, ray, near_m, select(live, far_m, 0))
+        hit = nearest_for(job.scene, job.viewer, ray, near_m, select(live, far_m, 0))
         live = live & (hit.instance >= 0)
         if not (job.has_panes & any_lane(live)):
             break
@@ -231,7 +230,7 @@ def propagate(job: Job, index: Value) -> None:
     for hits in range(1, settings.depth + 1):
         ray = ray_from(job, start, tube.direction)
         far_m = minimum(2 * settings.max_range_m - path.length_m, settings.max_range_m + length(start))
-        hit = nearest(job.scene, ray, select(hits == 1, _NEAR_M, zero), select(live, far_m, 0))
+        hit = nearest_for(job.scene, job.viewer, ray, select(hits == 1, _NEAR_M, zero), select(live, far_m, 0))
         live, small = live & (hit.instance >= 0), zero > 0
         if job.cube.tally[AIMS] > 0:
             grid, foreign, small = _assign_grid(job, grid, hit.instance, path.mirrors, launched)

@@ -5,13 +5,7 @@ Those are numbered in pairs: grid 2k covers target k, and grid 2k + 1 its image 
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from sensor_sim.compute import (
-    Array,
-    Field,
-    Input,
-    Nested,
     Value,
     Vec,
     clamp,
@@ -28,31 +22,13 @@ from sensor_sim.compute import (
     sqrt,
     xyz,
 )
-from sensor_sim.radar.arguments import AIMS, GAIN_COLUMNS, GAIN_ROWS, Presentation
+from sensor_sim.radar.arguments import AIMS, GAIN_COLUMNS, GAIN_ROWS, Job
 from sensor_sim.radar.propagation.scattering import Material, Tube
-from sensor_sim.trace import Ray, View
+from sensor_sim.trace import Ray
 
 TILE = 4  # rays are launched in squares, so that those of a packet stay together
 AIMED_RAYS = 256  # in one fine grid
 EVEN = -1  # in place of a fine grid's number
-
-
-class Job(Presentation):
-    """One scan. Vectors are in world axes."""
-
-    scene = Nested(View)
-    materials = Input(np.float32)  # [surfaces, 8]
-    has_panes = Field(bool)  # whether any of them transmits
-    anchor = Field(np.float32, 3)
-    origin = Field(np.float32, 3)
-    forward = Field(np.float32, 3)
-    left = Field(np.float32, 3)
-    up = Field(np.float32, 3)
-    velocity_mps = Field(np.float32, 3)
-    grid_rays = Field(np.int32)  # the indices that the even grid takes; the aimed rays follow
-    bands = Array(np.int32)  # by instance: a small target's band of range, from 1, or else 0
-    first_aim = Array(np.int32)  # by instance: the number of its first fine grid, or EVEN
-    aims = Array(np.float32)  # [fine grids, 3 quads]: the middle; each step, and how many, which may be 0
 
 
 class Launched(NamedTuple):
