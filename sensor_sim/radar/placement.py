@@ -6,7 +6,7 @@ from sensor_sim.compute import Value, Vec, f32, f64, formula, from_bits, i32, i6
 from sensor_sim.compute.poses import Pose, transposed
 from sensor_sim.radar.arguments import BatchJob, Job, ProductJob
 from sensor_sim.rigid import Floats
-from sensor_sim.scene.jumps import ABRUPT, FAST_M_S
+from sensor_sim.scene.jumps import ABRUPT, FAST_M_S, SHORTEST_M
 from sensor_sim.sensors.pose_kernels import sample
 
 DOPPLER_NS = 1_000_000  # velocities are the means over this long after the acquisition
@@ -16,11 +16,12 @@ DOPPLER_SAMPLES_NS = np.arange(_INTERVALS + 1) * DOPPLER_NS // _INTERVALS
 
 def steady_velocity(positions_m: Floats) -> Floats:
     """The mean velocity along positions at `DOPPLER_SAMPLES_NS`; or, if they jump, the velocity on either side."""
-    velocities = (positions_m[1:] - positions_m[:-1]) * (_INTERVALS * 1e9 / DOPPLER_NS)
-    speeds = np.sqrt((velocities * velocities).sum(axis=1))
-    if (fastest := speeds.max()) > FAST_M_S and fastest > (limit := max(FAST_M_S, ABRUPT * speeds.min())):
-        return np.median(velocities[speeds <= limit], axis=0)
-    return (positions_m[-1] - positions_m[0]) * (1e9 / DOPPLER_NS)
+    steps_m = positions_m[1:] - positions_m[:-1]
+    if abs(steps_m - steps_m[0]).max() <= SHORTEST_M:
+        return (positions_m[-1] - positions_m[0]) * (1e9 / DOPPLER_NS)
+    velocities = steps_m * (_INTERVALS * 1e9 / DOPPLER_NS)
+    speeds = np.linalg.norm(velocities, axis=1)
+    return np.median(velocities[speeds <= max(FAST_M_S, ABRUPT * speeds.min())], axis=0)
 
 
 @formula

@@ -203,8 +203,8 @@ def test_ignored_prims_do_not_blind_the_radar(device):
     assert detect(stage, device).range == pytest.approx([20], abs=0.01)
 
 
-@pytest.mark.parametrize(("at_s", "lasts_s"), [(0.05, 1e-6), (0.0505, 1e-6), (0.05099, 1e-6), (0.0503, 4e-4)])
-@pytest.mark.parametrize("hop_m", [0.08, 3, -100])
+@pytest.mark.parametrize("at_s", [0.05, 0.0503, 0.05099])
+@pytest.mark.parametrize(("hop_m", "lasts_s"), [(0.003, 1e-6), (3, 1e-6), (-100, 1e-6), (-0.08, 4e-4), (100, 4e-4)])
 def test_radar_that_jumps_just_after_a_scan_reads_the_speed_that_it_had(device, at_s, lasts_s, hop_m):
     stage = new_stage()
     keys = {0: 0, at_s: 7 * at_s, at_s + lasts_s: 7 * (at_s + lasts_s) + hop_m, 1: 7 + hop_m}

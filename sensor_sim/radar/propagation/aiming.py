@@ -34,7 +34,7 @@ from sensor_sim.radar.arguments import AIMS, BANDS, TALLIES, Job
 from sensor_sim.radar.propagation.rays import AIMED_RAYS, EVEN, is_lit, material_of, ray_from
 from sensor_sim.radar.propagation.scattering import mirrored
 from sensor_sim.trace import Ray, Surface, nearest_for, surface_at
-from sensor_sim.trace.bounds import OrientedBox, instance_box, placement_of, reach_along, surface_row
+from sensor_sim.trace.bounds import OrientedBox, instance_box, placement_for, reach_along, surface_row
 
 MAX_TARGETS = 512
 _LEAST_GLINT = 0.1  # amplitude
@@ -88,7 +88,7 @@ def _boresight(job: Job) -> Ray:
 @kernel(grain=2048)
 def survey(job: Job, instance: Value) -> None:
     """Count the small targets in each band of range. A band with too many gets no rays, so its count may stop there."""
-    placement, tally = placement_of(job.scene, instance, _boresight(job)), job.cube.tally
+    placement, tally = placement_for(job.scene, job.viewer, instance, _boresight(job)), job.cube.tally
     band = _band(job, -placement.origin)
     job.bands[instance], job.first_aim[instance] = 0, EVEN
     if band == 0 or tally[TALLIES + band - 1] > MAX_TARGETS:
@@ -138,7 +138,7 @@ def aim(job: Job, instance: Value) -> None:
     """Give a small target its grids. Whole bands are taken or left, so the order of threads does not matter."""
     if job.bands[instance] == 0 or _targets_up_to(job, job.bands[instance]) > MAX_TARGETS:
         return
-    box = instance_box(job.scene, instance, placement_of(job.scene, instance, _boresight(job)))
+    box = instance_box(job.scene, instance, placement_for(job.scene, job.viewer, instance, _boresight(job)))
     job.first_aim[instance] = grid = job.cube.tally.atomic_add(AIMS, 2)
     _store(job, grid, _aim_at(job, box), True)
     ray = _ray_to_ground(job, box)
