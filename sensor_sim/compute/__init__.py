@@ -1,12 +1,13 @@
 """Python kernels that run on a CPU or on CUDA. No other package knows which. docs/kernels.md is the guide."""
 
 from sensor_sim.compute.backend import Backend, DeviceArray, Event, Launch, Stream
-from sensor_sim.compute.buffers import Buffer, local
+from sensor_sim.compute.buffers import Buffer, load_lane, local, spill, store_lane, unspill
 from sensor_sim.compute.cpu import host
 from sensor_sim.compute.devices import open_backend
 from sensor_sim.compute.kernels import LANES, Kernel, by_lanes, formula, kernel, padded, routine
 from sensor_sim.compute.lanes import (
     any_lane,
+    count_bits,
     device_lanes,
     first_bit,
     first_lane,
@@ -14,6 +15,8 @@ from sensor_sim.compute.lanes import (
     highest,
     lane,
     lane_bits,
+    lane_numbers,
+    least_integer,
     lowest,
     shuffle,
     spread,
@@ -65,6 +68,7 @@ __all__ = [
     "by_lanes",
     "clamp",
     "copysign",
+    "count_bits",
     "cross",
     "device_lanes",
     "dot",
@@ -85,8 +89,11 @@ __all__ = [
     "kernel",
     "lane",
     "lane_bits",
+    "lane_numbers",
+    "least_integer",
     "length",
     "lerp",
+    "load_lane",
     "local",
     "log",
     "lowest",
@@ -105,10 +112,13 @@ __all__ = [
     "shuffle",
     "sin",
     "sincos",
+    "spill",
     "spread",
     "sqrt",
+    "store_lane",
     "tangents",
     "u32",
     "u64",
+    "unspill",
     "xyz",
 ]

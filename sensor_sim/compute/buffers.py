@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from sensor_sim.compute.kernels import BOUNDS_CHECKED, formula
-from sensor_sim.compute.lanes import any_lane, lane, shuffle, spread
+from sensor_sim.compute.kernels import BOUNDS_CHECKED, LANES, formula
+from sensor_sim.compute.lanes import any_lane, lane, lane_numbers, shuffle, spread
 from sensor_sim.compute.values import (
     BOOL,
     I32,
@@ -22,6 +22,7 @@ from sensor_sim.compute.values import (
     i64,
     llvm_type,
     on_gpu,
+    rebuild,
     suffix,
 )
 
@@ -54,6 +55,22 @@ def _where(mask: Any, action: Callable[[], Any], otherwise: Any = None) -> Any:
     merged.add_incoming(result, inside)
     merged.add_incoming(otherwise, before)
     return merged
+
+
+def _transposed(quads: list[Value]) -> tuple[Value, ...]:
+    """Four values, with a lane for each quad. It mixes numbers only within 128 bits, which is what a CPU does best."""
+    rows, width = [quads[k::4] for k in range(4)], len(quads)
+    while len(rows[0]) > 1:
+        rows = [
+            [shuffle(a, list(range(2 * a.width)), b) for a, b in zip(row[::2], row[1::2], strict=True)] for row in rows
+        ]
+
+    def mixed(first: Value, second: Value, *pattern: int) -> Value:
+        return shuffle(first, [start + k % 4 + k // 4 * width for start in range(0, width, 4) for k in pattern], second)
+
+    (a,), (b,), (c,), (d,) = rows
+    halves = [(mixed(a, b, *pattern), mixed(c, d, *pattern)) for pattern in ((0, 4, 1, 5), (2, 6, 3, 7))]
+    return tuple(mixed(*half, *pattern) for half in halves for pattern in ((0, 1, 4, 5), (2, 3, 6, 7)))
 
 
 class Buffer:
@@ -94,33 +111,36 @@ class Buffer:
     def quad(self, position: Any) -> tuple[Value, ...]:
         """Elements 4 `position` to 4 `position` + 3, in one load for each lane. Far quicker than four lookups."""
         (index,) = common(position)
-        if index.linear:
-            self._index(index * 4 + 3)
-            rows = [Value(self._load(i64(lane(index, 0)) * 4, 4 * index.width, 4), self.layout.dtype)]
-        else:
-            rows = [self.row(lane(index, k), 4) for k in range(index.width)]
         if index.width == 1:
-            return tuple(lane(rows[0], k) for k in range(4))
-        while len(rows) > 1:
-            rows = [shuffle(a, list(range(2 * a.width)), b) for a, b in zip(rows[::2], rows[1::2], strict=True)]
-        return tuple(shuffle(rows[0], list(range(k, 4 * index.width, 4))) for k in range(4))
+            row = self.row(index, 4)
+            return tuple(lane(row, k) for k in range(4))
+        if not index.linear:
+            return self._gathered_quads(index, 1)[0]
+        self._index(index * 4 + 3)
+        rows = Value(self._load(i64(lane(index, 0)) * 4, 4 * index.width, 4), self.layout.dtype)
+        return tuple(shuffle(rows, list(range(k, 4 * index.width, 4))) for k in range(4))
 
     def quads(self, position: Any, count: int) -> tuple[tuple[Value, ...], ...]:
         """`count` quads from `position` on. Quick when all lanes name the same place, as neighbouring rays tend to."""
         (index,) = common(position)
         if index.width == 1:
             return tuple(self.quad(i64(index) + k) for k in range(count))
-        emit, loaded, starts = builder(), [], (index, i64(lane(index, 0)))
+        emit, loaded, ways = builder(), [], [(self._gathered_quads, index), (self.quads, lane(index, 0))]
         with emit.if_else(any_lane(index != lane(index, 0)).ir) as branches:
-            for branch, start in zip(branches, starts, strict=True):
+            for branch, (load, start) in zip(branches, ways, strict=True):
                 with branch:
-                    values = [spread(value, index).ir for k in range(count) for value in self.quad(start + k)]
-                    loaded.append((values, emit.block))
+                    loaded.append(
+                        ([spread(value, index).ir for quad in load(start, count) for value in quad], emit.block)
+                    )
         merged = [emit.phi(value.type) for value in loaded[0][0]]
         for values, block in loaded:
             for phi, value in zip(merged, values, strict=True):
                 phi.add_incoming(value, block)
         return tuple(tuple(Value(phi, self.layout.dtype) for phi in merged[4 * k : 4 * k + 4]) for k in range(count))
+
+    def _gathered_quads(self, index: Value, count: int) -> tuple[tuple[Value, ...], ...]:
+        starts = [i64(lane(index, k)) for k in range(index.width)]
+        return tuple(_transposed([self.row(start + k, 4) for start in starts]) for k in range(count))
 
     def store_quad(self, position: Any, numbers: tuple[Any, ...]) -> None:
         (index,) = common(position)
@@ -183,7 +203,7 @@ class Buffer:
             return index
         if index.width == 1:
             return index * self.layout.width
-        return index * index.width + Value(llvm_type(I32, index.width)(list(range(index.width))), I32)
+        return index * index.width + lane_numbers(index.width)
 
     def _row_alignment(self) -> int:
         return 16 if on_gpu() else self.layout.dtype.itemsize
@@ -212,3 +232,34 @@ def local(dtype: Any, size: int, like: Value | None = None) -> Buffer:
         storage = builder().alloca(ir.ArrayType(llvm_type(layout.dtype), size * layout.width))
         storage.align = 16 if on_gpu() else 64
     return Buffer(builder().gep(storage, [INT(0), INT(0)]), convert(size, I64), layout)
+
+
+@formula
+def spill(values: Any) -> Any:
+    """Copy a value, or a nest of tuples of them, to local arrays, for a loop that visits its lanes one by one."""
+    if isinstance(values, tuple):
+        return rebuild(values, map(spill, values))
+    (value,) = common(values)
+    array = local(value.dtype, LANES)
+    array.store_row(0, convert(value, value.dtype, LANES))
+    return array
+
+
+@formula
+def load_lane(spilled: Any, position: Value) -> Any:
+    """One lane of what `spill` gave, in the same nest of tuples."""
+    if isinstance(spilled, tuple):
+        return rebuild(spilled, [load_lane(member, position) for member in spilled])
+    return spilled[position]
+
+
+@formula
+def store_lane(spilled: tuple[Buffer, ...], position: Value, values: tuple[Any, ...]) -> None:
+    for array, value in zip(spilled, values, strict=True):
+        array[position] = value
+
+
+@formula
+def unspill(spilled: tuple[Buffer, ...], like: Value) -> Any:
+    """What a flat tuple of spilled values now holds, with as many lanes as `like`."""
+    return rebuild(spilled, [array.row(0, like.width) for array in spilled])

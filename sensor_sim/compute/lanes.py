@@ -60,6 +60,21 @@ def first_bit(bits: Value) -> Value:
 
 
 @formula
+def count_bits(bits: Value) -> Value:
+    return Value(call("llvm.ctpop.i32", INT, bits.ir), I32)
+
+
+def lane_numbers(width: int) -> Value:
+    """In a formula: 0, 1, 2 and so on, in `width` lanes."""
+    return Value(ir.VectorType(INT, width)(list(range(width))) if width > 1 else INT(0), I32)
+
+
+def least_integer(value: Value) -> Value:
+    """In a formula: the least of the lanes of a 32-bit integer."""
+    return Value(call(f"llvm.vector.reduce.smin.v{value.width}i32", INT, value.ir), I32)
+
+
+@formula
 def any_lane(mask: Any) -> Any:
     value = convert(mask, BOOL)
     return value if value.width == 1 else lane_bits(value) != 0

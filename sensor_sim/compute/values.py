@@ -125,7 +125,7 @@ class Value:
 
     def __pow__(self, exponent: int) -> Value:
         if not isinstance(exponent, int) or exponent < 1:
-            raise TypeError("** needs a constant, positive, whole exponent; use power()")
+            raise TypeError("** needs a constant, positive, whole exponent; use exp(log(x) * y)")
         return self if exponent == 1 else self * self ** (exponent - 1)
 
     def __neg__(self) -> Value:
@@ -226,7 +226,10 @@ def select(mask: Any, when_true: Any, when_false: Any) -> Any:
         return rebuild(when_true, [select(mask, a, b) for a, b in zip(when_true, when_false, strict=True)])
     condition = convert(mask, BOOL)
     a, b = (convert(value, value.dtype, condition.width) for value in common(when_true, when_false))
-    return Value(builder().select(condition.ir, a.ir, b.ir), a.dtype)
+    chosen = builder().select(condition.ir, a.ir, b.ir)
+    if not on_gpu():  # or LLVM may make a branch of it
+        chosen.set_metadata("unpredictable", builder().module.add_metadata([]))
+    return Value(chosen, a.dtype)
 
 
 @formula

@@ -85,6 +85,11 @@ def decode(fields: Any) -> tuple[Vec, Vec, Value]:
     return Vec(x, y, z), Vec(pair, from_bits(bits_of(pair) << 16), half_z), bits_of(link)
 
 
+def children_of(nodes: Buffer, node: Value) -> tuple[Vec, Vec, Value]:
+    """In a formula: all the children of a wide node, one in each lane."""
+    return decode([nodes.row(i64(node) * FIELDS + field, WIDE.arity) for field in range(FIELDS)])
+
+
 @formula
 def child_at(nodes: Buffer, slot: Value, arity: Any) -> tuple[Vec, Vec, Value]:
     return decode([nodes[i64(slot) + field * arity] for field in range(FIELDS)])

@@ -2,7 +2,20 @@
 
 from typing import Any, NamedTuple
 
-from sensor_sim.compute import Value, Vec, bits_of, copysign, fma, formula, highest, lowest, maximum, minimum, select
+from sensor_sim.compute import (
+    Value,
+    Vec,
+    bits_of,
+    copysign,
+    fma,
+    formula,
+    highest,
+    lane_bits,
+    lowest,
+    maximum,
+    minimum,
+    select,
+)
 
 
 class Slabs(NamedTuple):
@@ -60,11 +73,11 @@ def beam_of(origin: Vec, direction: Vec, far: Value) -> Beam:
     return Beam(tuple(axes), sum(high - low), sum(step_high - step_low))
 
 
-def beam_span(centre: Vec, half: Vec, beam: Beam, reach: Value) -> tuple[Value, Value]:
-    """No ray of the beam is in the box outside these two distances."""
+def beam_entry(centre: Vec, half: Vec, beam: Beam, reach: Value) -> tuple[Value, Value]:
+    """For a box in each lane: a distance before which no ray enters it, and a bit for each that a ray may enter."""
     enter: Any = 0.0
     leave = reach
     for axis, (*sides, cap) in enumerate(beam.axes):
         fast, slow = (fma(centre[axis], scale, fma(half[axis], stretch, shift)) for scale, stretch, shift in sides)
         enter, leave = maximum(maximum(fast, minimum(slow, cap)), enter), minimum(maximum(slow, cap), leave)
-    return enter, leave
+    return enter, lane_bits((enter <= leave) & (half.z >= 0))

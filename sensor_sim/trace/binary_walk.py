@@ -1,0 +1,48 @@
+"""A GPU thread's walk: one ray in a binary tree."""
+
+from typing import Any
+
+import numpy as np
+
+from sensor_sim.compute import Buffer, Value, formula, i32, i64, local, routine, select
+from sensor_sim.trace.nodes import MAX_LEVELS, decode
+from sensor_sim.trace.slabs import Slabs, span
+from sensor_sim.trace.walk import ONWARDS, Cursor, Tree, Walk, begin_shared, no_beam
+
+
+@formula
+def _new_stack() -> Buffer:
+    """It holds the links of children that the ray enters."""
+    return local(np.int32, 2 * (MAX_LEVELS + 4))
+
+
+@formula
+def _both_children(nodes: Buffer, node: Value, slabs: Slabs, near: Value, far: Value) -> tuple[Any, ...]:
+    words = [word for quad in nodes.quads(i64(node) * 3, 3) for word in quad]
+    children = [decode(words[child::2]) for child in range(2)]
+    return tuple((*span(centre, half, slabs, near, far), link) for centre, half, link in children)
+
+
+@routine
+def _next_leaf(
+    tree: Tree, stack: Buffer, cursor: Cursor, slabs: Slabs, _: int, near: Value, far: Value
+) -> tuple[Value, Cursor]:
+    link, depth = cursor
+    if link == ONWARDS:
+        link, depth = stack[depth - 1], depth - 1
+    while link >= 0:
+        (enter_a, leave_a, a), (enter_b, leave_b, b) = _both_children(tree.nodes, link, slabs, near, far)
+        if enter_a <= leave_a:
+            link = a
+            if enter_b <= leave_b:
+                link, stack[depth] = select(enter_b < enter_a, (b, a), (a, b))
+                depth += 1
+        elif enter_b <= leave_b:
+            link = b
+        else:
+            link, depth = stack[depth - 1], depth - 1
+    return link, (i32(ONWARDS), depth)
+
+
+def binary_walk() -> Walk:
+    return Walk(_new_stack, begin_shared, no_beam, _next_leaf)
