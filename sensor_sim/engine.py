@@ -1,13 +1,15 @@
 """The step: time in, frames out."""
 
+import logging
 import math
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fractions import Fraction
-from typing import Any
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 from pxr import Usd
@@ -15,28 +17,46 @@ from pxr import Usd
 from sensor_sim.compute import open_backend
 from sensor_sim.errors import SensorSimError
 from sensor_sim.outputs import Frame, ProductOutput, StepResult
+from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.scene import Scene
 from sensor_sim.sensors.attributes import Attribute
-from sensor_sim.sensors.fleet import Fleet
 from sensor_sim.sensors.model import NEVER_NS, Sensor, Setup
 from sensor_sim.sensors.products import Product
 from sensor_sim.sensors.reference import PoseError
 from sensor_sim.sensors.schedule import NS_PER_S
+from sensor_sim.sensors.sensor_set import SensorSet
 from sensor_sim.trace import World
 
 MAX_TIME_NS = 2**62
 MAX_STEP_SCANS = 10_000  # of one product
 MAX_STEP_BYTES = 16 * 2**30  # of the scans that a step gives beyond each product's first
 
+E = TypeVar("E", bound="Engine")
+P = ParamSpec("P")
+R = TypeVar("R")
+
+logger = logging.getLogger(__name__)
+
 
 @contextmanager
-def _reporting_memory() -> Iterator[None]:
+def reporting_memory() -> Iterator[None]:
     try:
         yield
     except MemoryError as error:
         raise SensorSimError(
             f"out of memory: the stage or its scans are too large for this machine. {error}"
         ) from error
+
+
+def locked(method: Callable[Concatenate[E, P], R]) -> Callable[Concatenate[E, P], R]:
+    """Make threads take turns at a method of the engine."""
+
+    @wraps(method)
+    def in_turn(engine: E, /, *arguments: P.args, **keywords: P.kwargs) -> R:
+        with engine.lock:
+            return method(engine, *arguments, **keywords)
+
+    return in_turn
 
 
 class Engine:
@@ -49,7 +69,7 @@ class Engine:
     `extra_channels` that its model has.
     """
 
-    @_reporting_memory()
+    @reporting_memory()
     def __init__(
         self,
         stage: str | os.PathLike[str] | Usd.Stage,
@@ -70,14 +90,20 @@ class Engine:
         self.time_ns = 0
         self._remainder_ns = 0.0  # what rounding left of the steps so far: three steps of 1/30 s end at 0.1 s
         common = Setup(self.backend, self.scene, self.world, motion, lazy_outputs)
-        self._fleet = Fleet(common, int(seed), products, extra_channels)
+        self._sensors = SensorSet(common, int(seed), products, extra_channels)
+        if stage is not None and not self.scene.sensor_paths:
+            layer = self.stage.GetRootLayer()
+            logger.error(
+                "%s has no sensor: no active %s prim", layer.realPath or layer.identifier, " or ".join(SENSOR_TYPES)
+            )
+        self._failures: dict[str, str] = {}  # by product: why it gave no frame
         self._startup: Future[None] | None = None
         if background_startup:
             executor = ThreadPoolExecutor(1, "sensor_sim startup")
-            self._startup = executor.submit(self._fleet.prepare)
+            self._startup = executor.submit(self._prepare)
             executor.shutdown(wait=False)
         else:
-            self._fleet.prepare()
+            self._prepare()
 
     @property
     def stage(self) -> Usd.Stage:
@@ -97,22 +123,25 @@ class Engine:
 
     def wait_until_ready(self) -> None:
         if self._startup is not None:
-            with _reporting_memory():
+            with reporting_memory():
                 self._startup.result()
             self._startup = None
 
     @property
+    @locked
     def products(self) -> Mapping[str, Product]:
         """By key, with their sensors, profiles, RenderVars and problems. A new object after an edit changes any."""
         self._sync()
-        return self._fleet.products
+        return self._sensors.products
 
     @property
+    @locked
     def stage_products(self) -> Mapping[str, Product]:
         """As `products`, with those that this simulator was not asked to run."""
         self._sync()
-        return self._fleet.stage_products
+        return self._sensors.stage_products
 
+    @locked
     def step(self, seconds: float) -> StepResult:
         """Advance the clock, and return the frames that this completes. A GPU may still be tracing them."""
         exact_ns = _seconds(seconds, "a step") * NS_PER_S + self._remainder_ns
@@ -120,107 +149,140 @@ class Engine:
         result = self.step_to_ns(self.time_ns + whole_ns)
         self._remainder_ns = exact_ns - whole_ns
         if whole_ns:
-            for sensor in self._fleet.sensors.values():
+            for sensor in self._sensors.sensors:
                 sensor.count_step(self.time_ns)
         return result
 
+    @locked
     def step_to_ns(self, end_ns: int) -> StepResult:
-        """`step` up to an exact time. A step that fails leaves the clock where it was, so it can be taken again."""
+        """Step up to an exact time. A step that fails leaves the clock where it was, so it can be taken again."""
         start_ns, end_ns = self.time_ns, _checked(end_ns)
         if end_ns < start_ns:
             raise SensorSimError(f"cannot step back from {start_ns} ns to {end_ns} ns; reset() jumps to any time")
-        ready = self._sync()
-        due = [
-            (key, sensor)
-            for key, sensor in self._fleet.sensors.items()
-            if end_ns >= sensor.due_ns or (sensor.every_step and end_ns > start_ns)
-        ]
-        result = StepResult({key: ProductOutput([]) for key in self._fleet.products})
-        result.start_ns, result.end_ns = start_ns, end_ns
-        if due:
-            _check_load(due, start_ns, end_ns)
-            try:
-                with _reporting_memory():
-                    for key, sensor in due:
-                        result[key].frames = self._frames(key, sensor, start_ns, end_ns, ready)
-                    if ready:
-                        self._look_ahead(due)
-            except BaseException:
-                result.clear()  # the traceback would hold its memory
-                for _, sensor in due:
-                    sensor.seek(start_ns)
-                raise
-        self.time_ns = end_ns
+        result = self._advance(start_ns, end_ns, self._sync())
+        result.start_ns, result.end_ns, self.time_ns = start_ns, end_ns, end_ns
         return result
 
+    @locked
     def next_due(self) -> tuple[int, int] | None:
         """(start_ns, end_ns): a step to end_ns completes the next frames, which need poses from start_ns on.
 
         None when no sensor has a scan to come. Sensors with partial outputs deliver on the steps between, too.
         """
         self._sync()
-        sensors = self._fleet.sensors.values()
+        sensors = self._sensors.sensors
         end_ns = min((sensor.due_ns for sensor in sensors), default=NEVER_NS)
         if end_ns == NEVER_NS:
             return None
         return min(sensor.from_ns for sensor in sensors if sensor.due_ns == end_ns), end_ns
 
+    @locked
     def due_ns(self) -> dict[str, int]:
         """For each product that has scans to come: the time that a step must reach to complete its next frame."""
         self._sync()
-        return {key: sensor.due_ns for key, sensor in self._fleet.sensors.items() if sensor.due_ns != NEVER_NS}
+        due = {key: sensor.due_ns for sensor, keys in self._sensors.sensors.items() for key in keys}
+        return {key: due[key] for key in self._sensors.products if due.get(key, NEVER_NS) != NEVER_NS}
 
+    @locked
     def reset(self, seconds: float = 0.0) -> None:
         """Jump to a time. Scans in progress are dropped, and counters restart."""
         exact_ns = Fraction(repr(_seconds(seconds, "the time"))) * NS_PER_S  # as typed: exact at epoch times too
         self.reset_ns(round(exact_ns))
         self._remainder_ns = float(exact_ns - self.time_ns)
 
+    @locked
     def reset_ns(self, time_ns: int) -> None:
         self._jump(time_ns)
-        for sensor in self._fleet.sensors.values():
+        for sensor in self._sensors.sensors:
             sensor.reset(self.time_ns)
 
+    @locked
     def seek_ns(self, time_ns: int) -> None:
         """Jump to a time without tracing. What follows is what stepping there from 0 would have been followed by."""
         self._jump(time_ns)
-        for sensor in self._fleet.sensors.values():
+        for sensor in self._sensors.sensors:
             sensor.seek(self.time_ns)
 
+    @locked
     def attributes(self, sensor_path: str) -> dict[str, tuple[Attribute, Any]]:
         """Each attribute of a sensor by full name: its row of the table, and its authored or default value."""
         self._sync()
-        return self._fleet.attributes(sensor_path)
+        return self._sensors.attributes(sensor_path)
 
+    @locked
     def check_attributes(self, sensor_path: str, edits: Mapping[str, Any]) -> None:
         """Raise SensorSimError with the reason, unless the sensor would accept these values, given by full name."""
         self._sync()
-        self._fleet.check_attributes(sensor_path, edits)
+        self._sensors.check_attributes(sensor_path, edits)
 
+    @locked
     def set_attributes(self, sensor_path: str, edits: Mapping[str, Any]) -> None:
         """Check the values, then author them in the stage's session layer."""
         self._sync()
-        self._fleet.set_attributes(sensor_path, edits)
+        self._sensors.set_attributes(sensor_path, edits)
 
-    def _frames(self, key: str, sensor: Sensor, start_ns: int, end_ns: int, ready: bool) -> list[Frame]:
+    def _prepare(self) -> None:
+        """Build the scene's trees and load the kernels, so that the first scan is as quick as the others."""
+        if self._sensors.sensors:
+            self.world.view(self.backend.stream(), 0, 0)
+        for sensor in self._sensors.sensors:
+            sensor.prepare()
+            with suppress(PoseError):  # a step reports it
+                sensor.mount.poses([0])
+
+    def _advance(self, start_ns: int, end_ns: int, ready: bool) -> StepResult:
+        """Run the sensors that have work in a step."""
+        if ready:
+            self.scene.advance(start_ns, end_ns)
+        sensors = self._sensors.sensors
+        due = [each for each in sensors if end_ns >= each.due_ns or (each.every_step and end_ns > start_ns)]
+        frames: dict[Sensor, list[Frame]] = {}
+        if due:
+            _check_load({sensors[sensor][0]: sensor for sensor in due}, start_ns, end_ns)
+            try:
+                with reporting_memory():
+                    for sensor in due:
+                        frames[sensor] = self._frames(sensor, start_ns, end_ns, ready)
+                    if ready:
+                        self._look_ahead(due)
+            except BaseException:
+                frames.clear()  # the traceback would hold their memory
+                for sensor in due:
+                    sensor.seek(start_ns)
+                raise
+        result = StepResult({key: ProductOutput([]) for key in self._sensors.products})
+        for sensor, own in frames.items():
+            keys = sensors[sensor]
+            for frame in own:
+                result[keys[frame.product]].frames.append(frame)
+        return result
+
+    def _frames(self, sensor: Sensor, start_ns: int, end_ns: int, ready: bool) -> list[Frame]:
+        keys = self._sensors.sensors[sensor]
         try:
             frames = sensor.step(start_ns, end_ns) if ready else sensor.idle(start_ns, end_ns)
+            failures = sensor.failures
         except PoseError as error:
-            self._fleet.report(key, f"{error}; {key} is silent meanwhile")
             sensor.seek(end_ns)
-            return []
-        self._fleet.report(key, "")
+            frames, failures = [], dict.fromkeys(range(len(keys)), str(error))
+        for product, key in enumerate(keys) if failures or self._failures else ():
+            before = self._failures.pop(key, None)
+            if product in failures:
+                self._failures[key] = failures[product]
+                if failures[product] != before:  # once, for as long as the cause lasts
+                    logger.error("%s; %s is silent meanwhile", failures[product], key)
         return frames
 
-    def _look_ahead(self, due: list[tuple[str, Sensor]]) -> None:
+    def _look_ahead(self, due: list[Sensor]) -> None:
         """While a GPU traces these scans, the host works out the motion in the next ones."""
         if self.backend.cuda_id is not None and not self.scene.is_driven:
-            for window in {(sensor.from_ns, sensor.due_ns) for _, sensor in due if sensor.due_ns != NEVER_NS}:
+            for window in {(sensor.from_ns, sensor.due_ns) for sensor in due if sensor.due_ns != NEVER_NS}:
                 self.world.expect(*window)
 
     def _jump(self, time_ns: int) -> None:
         time_ns = _checked(time_ns)
-        self._sync()
+        if self._sync():
+            self.scene.forget_velocities()
         self.world.forget()
         self.time_ns, self._remainder_ns = time_ns, 0.0
 
@@ -229,7 +291,7 @@ class Engine:
         if not self.ready:
             return False
         self.scene.sync()
-        self._fleet.sync(self.time_ns)
+        self._sensors.sync(self.time_ns)
         return True
 
 
@@ -248,9 +310,9 @@ def _checked(time_ns: int) -> int:
     return int(time_ns)
 
 
-def _check_load(due: list[tuple[str, Sensor]], start_ns: int, end_ns: int) -> None:
+def _check_load(due: Mapping[str, Sensor], start_ns: int, end_ns: int) -> None:
     extra_bytes = 0
-    for key, sensor in due:
+    for key, sensor in due.items():
         scans = sensor.profile.schedule.count(start_ns, end_ns)
         extra_bytes += max(0, scans - 1) * sensor.frame_bytes
         if scans > MAX_STEP_SCANS or extra_bytes > MAX_STEP_BYTES:

@@ -45,9 +45,11 @@ class Prefix(Struct):
 
     def offset(self, index: Value, count: Any) -> Value:
         """The sum of the counts of all earlier indices."""
-        packet = lane(index, 0) >> 5
-        start = self.packet_starts[packet] + self.group_starts[packet >> 5] + self.block_starts[packet >> 10]
-        return packet_prefix(count) + start
+        return packet_prefix(count) + self.before(lane(index, 0))
+
+    def before(self, index: Value) -> Value:
+        """The sum of the counts of all the packets before that of a single index."""
+        return self.packet_starts[index >> 5] + self.group_starts[index >> 10] + self.block_starts[index >> 15]
 
 
 @formula

@@ -78,6 +78,13 @@ def buffer_at(address: Value, size: Any, dtype: Any) -> Buffer:
     return Buffer(_pointer(address, np.dtype(dtype)), convert(size, I64), Layout(np.dtype(dtype), constant=True))
 
 
+@formula
+def advanced(buffer: Buffer, offset_bytes: Value) -> Buffer:
+    """The array of the same type and size that starts some bytes after this one."""
+    start = Value(builder().ptrtoint(buffer.pointer, llvm_type(I64)), I64)
+    return Buffer(_pointer(start + offset_bytes, buffer.layout.dtype), buffer.size, buffer.layout)
+
+
 def address_of(array: Any) -> int:
     """Where the first element of a NumPy or CuPy array is."""
     return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)

@@ -3,6 +3,7 @@
 import math
 from collections import OrderedDict
 from collections.abc import Callable
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,6 +73,17 @@ class DeviceTable:
                 self._orders.popitem(last=False)
         self._orders.move_to_end(key)
         return self._orders[key][0]
+
+
+_tables: WeakKeyDictionary[FiringTable, dict[Backend, DeviceTable]] = WeakKeyDictionary()
+
+
+def device_table(backend: Backend, table: FiringTable) -> DeviceTable:
+    """A table on a device. It is uploaded once, however many sensors fire it."""
+    uploaded = _tables.setdefault(table, {})
+    if backend not in uploaded:
+        uploaded[backend] = DeviceTable(backend, table)
+    return uploaded[backend]
 
 
 def _folded(azimuth_deg: NDArray, elevation_deg: NDArray) -> tuple[NDArray, NDArray]:

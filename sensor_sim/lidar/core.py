@@ -1,6 +1,5 @@
 """The core lidar model: its attributes as a `LidarProfile`. docs/sensors.md has the equations."""
 
-import logging
 import math
 from dataclasses import replace
 from typing import Literal
@@ -8,6 +7,7 @@ from typing import Literal
 from sensor_sim.lidar.core_attributes import CORE, SHARED, TABLES
 from sensor_sim.lidar.core_firing import Emitters, Rotary, SolidState, range_windows_m
 from sensor_sim.lidar.core_settings import Settings, is_from_isaac
+from sensor_sim.lidar.delivery import CoreLidar
 from sensor_sim.lidar.profile import (
     LIGHT_M_PER_NS,
     Beam,
@@ -18,9 +18,9 @@ from sensor_sim.lidar.profile import (
     check_size,
     collected_photons,
 )
-from sensor_sim.outputs import RenderVar
+from sensor_sim.lidar.sensor import group_size
 from sensor_sim.sensors.attributes import Authored, Values
-from sensor_sim.sensors.model import Modality, Model, Sensor, Setup
+from sensor_sim.sensors.model import Modality, Model
 from sensor_sim.sensors.reference import Reference, read_axes
 
 _FULL_SCALE_REFLECTIVITY = 2.55  # so that the default scale gives reflectivity itself, as the wpm model does
@@ -36,8 +36,6 @@ _QUANTITIES: dict[str, Literal["signal", "reflectivity", "corrected"]] = {
     "CORRECTION": "corrected",
 }
 
-logger = logging.getLogger(__name__)
-
 
 def read(authored: Authored) -> LidarProfile:
     settings = Settings.read(authored)
@@ -51,6 +49,7 @@ def read(authored: Authored) -> LidarProfile:
     check_size(authored.path, firing.receivers, core.maxReturns)
     return LidarProfile(
         contract="core",
+        has_tile_outputs=False,
         schedule=schedule,
         axes=read_axes(authored, "iso" if is_from_isaac(authored) else "camera"),
         reference=Reference.read(core, core.outputMotionCompensationState == "COMPENSATED"),
@@ -115,6 +114,7 @@ def _optics(core: Values, own: Values) -> Optics:
         crossings=surfaces,
         blind_m=_gap_m(core),
         both_faces=True,
+        shaded=True,
         reflection_weight=core.reflectionPowerFraction,
         transmission_weight=core.transmissionPowerFraction,
         grazing=own.grazingReturn,
@@ -142,7 +142,8 @@ def _detector(core: Values, own: Values) -> Detector:
 def _intensity(core: Values) -> IntensityMap:
     quantity = _QUANTITIES[core.intensityProcessing]
     gain = 1 / _FULL_SCALE_REFLECTIVITY if quantity == "reflectivity" else 1
-    linear = IntensityMap(quantity, gain, core.intensityScalePercent / 100)
+    scale = core.intensityScalePercent / 100
+    linear = IntensityMap(quantity, gain, scale, 255 / scale if scale else 0)
     if core.intensityMappingType not in ("NONLINEAR", "NONLINEAR_ENCODING_ONLY"):
         return linear
     table = core.intensityMappingEncoding
@@ -157,16 +158,11 @@ def _check_edit(authored: Authored, running: LidarProfile, edited: LidarProfile)
         raise CORE.read(authored).refuse("rayType", f"cannot change between a ray and a beam {rule}")
 
 
-def _start(setup: Setup, profile: LidarProfile, render_vars: tuple[RenderVar, ...]) -> Sensor:
-    from sensor_sim.lidar.sensor import Lidar  # converting a file reads a profile, and needs no kernels
-
-    authored = Authored.of(setup.scene.stage.GetPrimAtPath(setup.paths[0]))
+def _warnings(authored: Authored) -> list[str]:
     name = authored.values.get(SHARED.prefix + "modelName")
-    if name not in (None, "", "LidarCore") and not is_from_isaac(authored):
-        logger.warning(
-            "%s: modelName %r is neither LidarWpm nor LidarCore, so it runs as a core lidar", authored.path, name
-        )
-    return Lidar(setup, profile, render_vars)
+    if name in (None, "", "LidarCore") or is_from_isaac(authored):
+        return []
+    return [f"{authored.path}: modelName {name!r} is neither LidarWpm nor LidarCore, so it runs as a core lidar"]
 
 
 MODEL = Model(
@@ -174,7 +170,9 @@ MODEL = Model(
     modality=Modality.LIDAR,
     tables=TABLES,
     read=read,
-    start=_start,
+    start=CoreLidar,
+    group_size=group_size,
+    warnings=_warnings,
     channels=(
         *("Flags", "Coordinates", "Intensity", "TimeOffsetNs", "EmitterId", "ChannelId", "TickId", "EchoId"),
         *("TickState", "MaterialId", "ObjectId", "HitNormal", "Velocity"),

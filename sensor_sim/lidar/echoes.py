@@ -29,7 +29,7 @@ _ROUNDING = 1 - 1e-5  # a reference target at exactly its rated range is detecte
 
 
 class Receiver(Struct):
-    """A `Detector`."""
+    """The profile's `Detector`, as kernels read it."""
 
     gain = Field(np.float32)
     flat_m = Field(np.float32)
@@ -59,7 +59,7 @@ class Receiver(Struct):
 
 
 class Lobes(NamedTuple):
-    """Each beam's own. Arrivals are few, so this stands for the whole histogram."""
+    """The peaks of one beam's return signal. Arrivals are few, so these stand for its whole histogram."""
 
     range_m: Buffer  # the mean, weighted by signal
     signal: Buffer

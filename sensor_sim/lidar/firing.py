@@ -61,6 +61,13 @@ class Firing:
     yaw_deg: float = 0  # turns its directions and origins counter-clockwise
     delay_ns: int = 0  # added to its times
 
+    def directions(self, rows: NDArray | slice) -> NDArray[np.float64]:
+        """The unit vectors [rows, 3] of some beams, in the sensor's frame."""
+        azimuth = np.radians(self.table.azimuth_deg[rows] + self.yaw_deg, dtype=np.float64)
+        elevation = np.radians(self.table.elevation_deg[rows], dtype=np.float64)
+        level = np.cos(elevation)
+        return np.column_stack([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)])
+
 
 def wrapped_deg(angle_deg: NDArray) -> NDArray:
     """The same angles, in (-180, 180]."""

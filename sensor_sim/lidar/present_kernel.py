@@ -23,6 +23,7 @@ from sensor_sim.compute import (
 from sensor_sim.compute.lanes import shuffle
 from sensor_sim.compute.poses import load_pose, rotate
 from sensor_sim.compute.spherical import spherical_deg
+from sensor_sim.compute.structs import advanced
 from sensor_sim.lidar.place_kernel import QUANTITIES, Intensities, Presentation
 from sensor_sim.lidar.structs import (
     CLASS,
@@ -36,6 +37,7 @@ from sensor_sim.lidar.structs import (
     Return,
     axes_at,
     pose_at,
+    split,
     wrapped,
 )
 from sensor_sim.outputs.frames import VALID
@@ -44,6 +46,7 @@ _REFLECTIVITY, _CORRECTED = QUANTITIES["reflectivity"], QUANTITIES["corrected"]
 
 
 class _Slot(NamedTuple):
+    offset_bytes: Value  # from the first product's tensors to this one's
     at: Value
     end: Value  # of the slots that are delivered
     valid: Value
@@ -55,34 +58,39 @@ class _Slot(NamedTuple):
 
 @kernel(lanes=True, grain=1 << 14)
 def present(job: Presentation, index: Value) -> None:
-    output, flags = job.output, spread(0, index)
-    end = job.tiles * job.cells * job.echoes if job.dense else job.prefix.total[0]
-    if any_lane(index < job.tiles):
-        _write_counts(job, index, end)
-    if job.sources.size != 0 and any_lane(index < end):
-        slot = _slot(job, index, end)
+    product, at = split(index, job.slots)
+    end, flags = job.tiles * job.cells * job.echoes, spread(0, index)
+    if not job.dense:
+        end = job.returns_before(product + 1) - job.returns_before(product)
+    if any_lane(at < job.tiles):
+        _write_counts(job, product * job.product_bytes, at, end)
+    if job.sources.size != 0 and any_lane(at < end):
+        slot = _slot(job, product, index, at, end)
         _write_beam(job, slot)
         _write_return(job, slot)
         flags = select(slot.valid, VALID | _look_up(job.beams.flags, slot.beam), 0)
-    output.Flags.store(index, flags, index < i32(output.Flags.size))  # the tail too: its memory is reused
+    target = advanced(job.output.Flags, product * job.product_bytes)
+    target.store(at, flags, at < i32(target.size))  # the tail too: its memory is reused
 
 
 @routine
-def _write_counts(job: Presentation, tile: Value, end: Value) -> None:
-    offsets, last = job.output.TilePointOffsets, job.tiles - 1
-    job.output.Counts.store(tile, end, tile == 0)
+def _write_counts(job: Presentation, offset_bytes: Value, tile: Value, end: Value) -> None:
+    offsets, last = advanced(job.output.TilePointOffsets, offset_bytes), job.tiles - 1
+    advanced(job.output.Counts, offset_bytes).store(tile, end, tile == 0)
     if offsets.size != 0:
         tile_end = select(tile < last, i32(offsets[minimum(tile + 1, last)]), end)
-        job.output.TilePointCounts.store(tile, tile_end - i32(offsets[minimum(tile, last)]), tile <= last)
+        count = tile_end - i32(offsets[minimum(tile, last)])
+        advanced(job.output.TilePointCounts, offset_bytes).store(tile, count, tile <= last)
         offsets.store(tile + 1, end, tile == last)
 
 
 @formula
-def _slot(job: Presentation, index: Value, end: Value) -> _Slot:
-    source = select(index < end, job.sources[index], -1)
+def _slot(job: Presentation, product: Value, index: Value, at: Value, end: Value) -> _Slot:
+    source = select(at < end, job.sources[index], -1)
     valid, source = source >= 0, select(source >= 0, source, ~source)
     beam, tile = source & (1 << job.beam_bits) - 1, source >> job.beam_bits & (1 << job.tile_bits) - 1
-    return _Slot(index, end, valid, tile, beam, source >> job.beam_bits + job.tile_bits, job.beams.aim(beam))
+    echo, offset_bytes = source >> job.beam_bits + job.tile_bits, product * job.product_bytes
+    return _Slot(offset_bytes, at, end, valid, tile + product * job.tiles, beam, echo, job.beams.aim(beam))
 
 
 @routine
@@ -93,7 +101,7 @@ def _look_up(column: Any, position: Value) -> Value:
 @routine
 def _put(target: Any, slot: _Slot, value: Value, shown: Any) -> None:
     if target.size != 0:
-        target.store(slot.at, select(shown, value, 0), slot.at < slot.end)
+        advanced(target, slot.offset_bytes).store(slot.at, select(shown, value, 0), slot.at < slot.end)
 
 
 @routine
@@ -124,7 +132,7 @@ def _write_beam(job: Presentation, slot: _Slot) -> None:
 def _write_return(job: Presentation, slot: _Slot) -> None:
     """The channels that the trace gives."""
     records, output, valid = job.records, job.output, slot.valid
-    index, echo = slot.beam + slot.tile * job.beams.count, select(valid, slot.echo, 0)
+    index, echo = job.record_of(slot.tile, slot.beam), select(valid, slot.echo, 0)
     found = records.get(index, echo)
     if output.Coordinates.size != 0:
         missing = select(job.marks_misses, math.nan, 0.0)
@@ -173,7 +181,7 @@ def _coordinates(job: Presentation, slot: _Slot, index: Value, range_m: Value) -
 def _placed(job: Presentation, slot: _Slot, vector: Vec, is_point: float) -> Vec:
     """From the sensor's frame at the firing time to the presented frame."""
     if job.compensated:
-        pose = pose_at(job.knots, slot.tile, job.knots.share(slot.aim.time_ns + job.shift.delay_ns))
+        pose = pose_at(job.knots, slot.tile, job.knots.fraction(slot.aim.time_ns + job.shift.delay_ns))
         vector = rotate(pose, vector) + pose.position * is_point
     if job.transforms.size != 0:
         pose = load_pose(job.transforms, 3 * slot.tile)
@@ -201,7 +209,7 @@ def _load_vector(records: Records, first: Value) -> Vec:
 @formula
 def _store_columns(target: Any, slot: _Slot, vector: Vec, stride: Value) -> None:
     for axis, component in enumerate(vector):
-        target.store(slot.at + axis * stride, component, slot.at < slot.end)
+        advanced(target, slot.offset_bytes).store(slot.at + axis * stride, component, slot.at < slot.end)
 
 
 @formula
@@ -214,4 +222,4 @@ def _store_rows(target: Any, slot: _Slot, columns: tuple[Value, ...]) -> None:
         columns = tuple(shuffle(low, places[k * width : (k + 1) * width], high) for k in range(count))
     for k, part in enumerate(columns):
         element = slot.at + ((count - 1) * lane(slot.at, 0) + k * width)
-        target.store(element, part, element < count * slot.end)
+        advanced(target, slot.offset_bytes).store(element, part, element < count * slot.end)

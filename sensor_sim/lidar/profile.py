@@ -51,6 +51,7 @@ class Optics:
     transmission_weight: float = 1
     grazing: float = 0  # a rough surface's diffuse return falls with the cosine no further than this
     visual: bool = False  # materials take their visual inputs into account
+    shaded: bool = False  # the angle of incidence is taken from authored normals
 
 
 @dataclass(frozen=True)
@@ -87,15 +88,17 @@ class IntensityMap:
     quantity: Literal["signal", "reflectivity", "corrected"]  # corrected: signal x max(1, range / 1 m)
     gain: float
     scale: float
+    percent_per_unit: float  # from an intensity to the reflectivity that drivers report, where 100 is white
     table: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))  # map(b) = table[floor(b (n - 1))]
     table_adds: bool = False  # map(b) = b + that
 
 
 @dataclass(frozen=True, eq=False)
 class LidarProfile:
-    """Everything about one lidar. `contract` chooses the model's output layout, params and delivery rules."""
+    """Everything about one lidar."""
 
     contract: Literal["wpm", "core"]
+    has_tile_outputs: bool  # the wpm model's: the tile tensors and params, and `Coordinates` as [N, 3] and not [3, N]
     schedule: Schedule
     axes: str
     reference: Reference

@@ -1,4 +1,4 @@
-"""One delivery of a lidar: its records, and the tensors and params that are made from them on demand."""
+"""One delivery of a lidar: the records that like products share, and each product's view of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,53 +7,76 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from sensor_sim.lidar.encoder import OutputEncoder, Request, Source
 from sensor_sim.lidar.firing import Firing, FiringTable
-from sensor_sim.lidar.presenter import Presenter, Request
 from sensor_sim.lidar.profile import LidarProfile
 from sensor_sim.lidar.structs import UNFIRED_NS
-from sensor_sim.lidar.sweep import Sweep
 from sensor_sim.lidar.tracer import Run, Trace
+from sensor_sim.lidar.trajectory import SensorTrajectory
 from sensor_sim.outputs import Scan
 from sensor_sim.outputs.memory import Tensors
 from sensor_sim.outputs.params import time_params
+from sensor_sim.rigid import Floats
 from sensor_sim.sensors.reference import Reference
 
 
 @dataclass(eq=False)
-class LidarScan(Scan):
-    presenter: Presenter
-    request: Request  # the product's
+class Capture:
+    """What one launch traced, for one or more products."""
+
+    encoder: OutputEncoder
+    request: Request  # what the products' RenderVars ask for between them
     firing: Firing
     trace: Trace | None  # None in a startup output
-    sweep: Sweep
+    trajectory: SensorTrajectory
     window_ns: tuple[int, int]  # its start is the timestamp
     receivers: int  # the rows of a dense tile
     until_ns: int = UNFIRED_NS  # the table's time up to which beams have fired; less while the scan is not over
-    frame_id: int = 0
-    _tensors: Tensors | None = None
+    first_ids: tuple[int, ...] = ()  # if frames are numbered, a product's frameId is its own of these, plus
+    frame_count: int = 0
+    tensors: Tensors | None = None  # of all the products, once they are encoded
+
+    def encode(self, after: Run | None = None) -> Tensors:
+        """Encode every product in one launch. `after` is the tracing, if that is not queued yet."""
+        source = Source(self.trace, self.trajectory, 0, self.receivers, self.until_ns)
+        self.tensors = self.encoder.encode(source, self.request, after=after)
+        return self.tensors
+
+
+class LidarScan(Scan):
+    """One product's part of a capture. Its tensors and params are made when they are asked for."""
+
     _offsets: Tensors | None = None  # of any compact output of all the returns
 
-    def __post_init__(self) -> None:
-        self.profile: LidarProfile = self.presenter.profile
-        self.tiles, self.timestamp_ns = self.presenter.tiles, self.window_ns[0]
+    def __init__(self, capture: Capture, product: int) -> None:
+        self._capture, self._product = capture, product
+        self.profile: LidarProfile = capture.encoder.profile
+        self.tiles, self.timestamp_ns = capture.encoder.tiles, capture.window_ns[0]
 
     @property
     def firing_window_ns(self) -> tuple[int, int]:
-        return self.window_ns
+        return self._capture.window_ns
+
+    @property
+    def is_whole(self) -> bool:  # type: ignore[override]
+        capture = self._capture
+        is_over = capture.trace is not None and capture.until_ns == UNFIRED_NS
+        return is_over and (capture.receivers == self.profile.receivers or not self.profile.partial)
+
+    @property
+    def firing(self) -> Firing:
+        return self._capture.firing
 
     @property
     def table(self) -> FiringTable:
         return self.firing.table
 
-    @property
+    @cached_property
     def tensors(self) -> Tensors:
-        if self._tensors is None:
-            self.encode()
-        assert self._tensors is not None
-        return self._tensors
-
-    def encode(self, after: Run | None = None) -> None:
-        self._tensors = self.presenter.present(self, self.request, after=after)
+        capture = self._capture
+        if capture.tensors is not None:
+            return capture.tensors.part(self._product)
+        return capture.encoder.encode(self._source, capture.request)
 
     def count(self) -> int:
         return int(self.tile_offsets()[-1])
@@ -61,8 +84,18 @@ class LidarScan(Scan):
     def tile_offsets(self) -> NDArray[np.uint64]:
         """[tiles + 1]: where each tile's returns start in compact output, and where the last one's end. It waits."""
         if self._offsets is None:
-            self._offsets = self.presenter.present(self, Request((), Reference(), False, self.request.echoes, False))
+            request = Request((), Reference(), False, self._capture.request.echoes, False)
+            self._offsets = self._capture.encoder.encode(self._source, request)
         return self._offsets.read("TilePointOffsets")
+
+    def tile_params(self, offsets: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        if self.profile.dense or not self.profile.has_tile_outputs:
+            return {}
+        offsets = self.tile_offsets() if offsets is None else offsets
+        return {"TilePointCounts": offsets[1:] - offsets[:-1], "TilePointOffsets": offsets}
+
+    def beam_directions(self, fractions: Floats) -> Floats:
+        return self.firing.directions((fractions * len(self.table)).astype(int) if len(self.table) else slice(0))
 
     def points(
         self,
@@ -72,30 +105,40 @@ class LidarScan(Scan):
         order: NDArray | None = None,
         echoes: range | None = None,
     ) -> Tensors:
-        """As `Scan.points`, with the tile tensors. The further channel `Row` gives each point's row of `table`.
+        """Give the returns as `Scan.points` does, with the tile tensors and any of `BEAM_CHANNELS`.
 
         `order` lists the rows to give, with -1 for an empty cell; pass the same array for each scan of a table.
         `echoes` chooses a run of each beam's returns. With `dense`, which follows the product by default, the slot of
         a return is (tile x cells + cell) x len(echoes) + echo, and an empty slot has NaN coordinates.
         """
+        every_echo = self._capture.request.echoes
         request = Request(
             channels=tuple(dict.fromkeys(("Coordinates", "Flags", *channels))),
             reference=Reference() if sensor_frame else replace(self.profile.reference, spherical=False),
             dense=self.profile.dense if dense is None else dense,
-            echoes=self.request.echoes if echoes is None else echoes,
+            echoes=every_echo if echoes is None else echoes,
             as_contract=False,
             in_first_tile=not sensor_frame,
         )
-        tensors = self.presenter.present(self, request, order)
-        if order is None and not request.dense and request.echoes == self.request.echoes:
+        tensors = self._capture.encoder.encode(self._source, request, order)
+        if order is None and not request.dense and request.echoes == every_echo:
             self._offsets = tensors
         return tensors
 
     @cached_property
     def params(self) -> dict[str, np.ndarray]:
-        capacity = self.tiles * max(self.receivers, self.profile.receivers) * self.profile.max_returns
+        capture, profile = self._capture, self.profile
+        capacity = self.tiles * max(capture.receivers, profile.receivers) * profile.max_returns
+        frame_id = capture.first_ids[self._product] + capture.frame_count if capture.first_ids else 0
+        trajectory = self._source.trajectory
         return (
-            time_params(self.frame_id, self.window_ns[0], self.window_ns)
-            | self.presenter.layout_params(capacity, self.trace is None)
-            | self.presenter.sweep_params(self.sweep)
+            time_params(frame_id, self.timestamp_ns, capture.window_ns)
+            | capture.encoder.layout_params(capacity, capture.trace is None)
+            | (trajectory.tile_params if profile.has_tile_outputs else trajectory.params)
         )
+
+    @cached_property
+    def _source(self) -> Source:
+        capture, first_tile = self._capture, self._product * self.tiles
+        own = capture.trajectory.of_tiles(first_tile, self.tiles)
+        return Source(capture.trace, own, first_tile, capture.receivers, capture.until_ns)

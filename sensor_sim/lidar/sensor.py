@@ -1,24 +1,26 @@
-"""A running lidar: which beams each step fires, and which frames it delivers."""
+"""A running lidar: the ways to trace a scan, from which each model's delivery rules choose."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from sensor_sim.errors import listed
+from sensor_sim.lidar.encoder import OutputEncoder, Request
 from sensor_sim.lidar.firing import Firing
-from sensor_sim.lidar.presenter import Presenter, Request, details_needed
-from sensor_sim.lidar.profile import LidarProfile
-from sensor_sim.lidar.scan import LidarScan
-from sensor_sim.lidar.slices import Part, Slices
+from sensor_sim.lidar.profile import MAX_POINTS, LidarProfile
+from sensor_sim.lidar.scan import Capture, LidarScan
 from sensor_sim.lidar.structs import DETAILS, UNFIRED_NS
-from sensor_sim.lidar.sweep import Sweep
-from sensor_sim.lidar.tracer import Run, Trace, Tracer
+from sensor_sim.lidar.tracer import WHOLE_NS, Run, Trace, Tracer
+from sensor_sim.lidar.trajectory import SensorTrajectory
 from sensor_sim.outputs import Frame, RenderVar
 from sensor_sim.outputs.memory import Pool
 from sensor_sim.sensors.model import NEVER_NS, Sensor, Setup
+from sensor_sim.sensors.reference import Mount, is_authored_on_its_side
 
-_POINT_BYTES = 48  # about, in records and tensors
+POINT_BYTES = 48  # about, in records and tensors
 _VELOCITY_SPAN_NS = 1_000_000  # a flash takes velocities from the motion over this long before it
 
 logger = logging.getLogger(__name__)
@@ -33,98 +35,102 @@ class _Progress:
     traced_ns: int = 0  # from its start
 
 
+def group_size(profile: LidarProfile, tiles: int) -> int:
+    """How many products of one profile fit in one launch."""
+    return max(1, MAX_POINTS // (tiles * profile.receivers * profile.max_returns))
+
+
 class Lidar(Sensor):
+    """All the tiles of all its products are traced in one launch. A product whose pose is lost gives no frames."""
+
     profile: LidarProfile
 
     def __init__(self, setup: Setup, profile: LidarProfile, render_vars: tuple[RenderVar, ...]) -> None:
         super().__init__(setup, profile, render_vars)
-        self._pool = Pool(setup.backend)
-        self._scan = self._frame_id = 0
+        self._vars_of_products = [render_vars]
+        self._scan = 0
         self._progress: _Progress | None = None
-        self._still: Sweep | None = None
+        self._still: SensorTrajectory | None = None
         self._axis_checked = False
         self._configure_tracing()
-        self._configure_outputs()
+
+    @property
+    def phase(self) -> Hashable:
+        progress = self._progress
+        return self._scan, progress and (progress.traced_ns, progress.trace.records.details_kept)
+
+    def take_over(self, members: Sequence[tuple["Lidar", int]]) -> None:
+        first, tiles = members[0][0], self.setup.tiles
+        self._vars_of_products = [sensor._vars_of_products[product] for sensor, product in members]
+        self._axis_checked = all(sensor._axis_checked for sensor, _ in members)
+        self._firing = first._firing
+        self._go_to(first._scan)
+        if first._progress:
+            trace = self._tracer.begin(self._firing(self._scan), first._progress.trace.records.details_kept)
+            poses = []
+            for place, (sensor, product) in enumerate(members):
+                assert sensor._progress is not None
+                trace.copy_tiles(sensor._progress.trace, product * tiles, place * tiles, tiles)
+                poses.append(sensor._progress.first_poses[product * tiles : (product + 1) * tiles])
+            self._progress = _Progress(trace, np.concatenate(poses), first._progress.traced_ns)
 
     def retune(self, profile: LidarProfile, now_ns: int, presentation_only: bool) -> None:
-        before, scan, frame_id = self.profile, self._scan, self._frame_id
-        super().retune(profile, now_ns, presentation_only)
-        self._frame_id = frame_id
+        self.profile = profile
+        self._forget("_encoder", "_request")
         if not presentation_only:
             self._configure_tracing()
-            same_ticks = (profile.schedule, profile.receivers) == (before.schedule, before.receivers)
-            if profile.contract == "core" and same_ticks:  # that model keeps its scan in progress
-                self._go_to(scan)
-        self._configure_outputs()
+            self._go_to(profile.schedule.first_from(now_ns))
 
     def request(self, render_vars: tuple[RenderVar, ...], now_ns: int) -> None:
-        super().request(render_vars, now_ns)
-        self._configure_outputs()
-        lacks_details = self._progress is not None and self._progress.trace.records.details_kept < self._details
-        if self.profile.contract == "core" or lacks_details:
+        self.render_vars, self._vars_of_products = render_vars, [render_vars]
+        self._forget("_encoder", "_request")
+        if self._progress and self._progress.trace.records.details_kept < self._request.details:
             self.reset(now_ns)
 
     def prepare(self) -> None:
-        sweep = Sweep(self._pool, np.broadcast_to(np.eye(3, 4), (len(self.setup.paths), 1, 3, 4)))
+        trajectory = SensorTrajectory(self._pool, np.broadcast_to(np.eye(3, 4), (len(self.setup.paths), 1, 3, 4)))
         firing = self._firing(self._scan)
-        trace = self._tracer.begin(firing, self._details)
-        scan = self._scan_of(firing, trace, sweep, (0, 0))
-        scan.encode(after=self._tracer.rehearsal(trace, sweep))
-        scan.tensors.ready.synchronize()
+        trace = self._tracer.begin(firing, self._request.details)
+        capture = self._capture(firing, trace, trajectory, (0, 0))
+        capture.encode(after=self._tracer.warm_up(trace, trajectory.samples)).ready.synchronize()
 
     def reset(self, now_ns: int) -> None:
-        self._frame_id = 0
         self._go_to(self.profile.schedule.first_from(now_ns))
 
     def seek(self, now_ns: int) -> None:
-        self._frame_id = self.profile.schedule.scan_at(now_ns)
-        self._go_to(self._frame_id)
+        self._go_to(self.profile.schedule.scan_at(now_ns))
 
-    def count_step(self, now_ns: int) -> None:
-        """A core lidar's frameId counts the frames that deliver nothing, too."""
-        if self.from_ns < now_ns and self.due_ns != NEVER_NS and not self.profile.partial:
-            self._frame_id += 1
+    # These wait for their first use, because a product's own sensor is often gathered into a group before that.
+    @cached_property
+    def _pool(self) -> Pool:
+        return Pool(self.setup.backend)
 
-    def idle(self, start_ns: int, end_ns: int) -> list[Frame]:
-        profile, frames = self.profile, []
-        for from_ns, to_ns, closes in self._pieces(start_ns, end_ns):
-            if profile.contract == "wpm" and (closes or profile.partial):
-                sweep = Sweep(self._pool, self.mount.poses([to_ns]))
-                scan = self._scan_of(self._firing(self._scan), None, sweep, (to_ns, to_ns))
-                frames.append(Frame(from_ns, to_ns, scan, self.render_vars))
-        return frames
+    @cached_property
+    def _tracer(self) -> Tracer:
+        return Tracer(self.setup.scene, self._pool, self.profile, self.setup.seeds)
 
-    def step(self, start_ns: int, end_ns: int) -> list[Frame]:
-        profile = self.profile
-        frames: list[Frame] = []
-        with self._pool.lock:
-            if profile.contract == "core" and profile.partial and not profile.instant:
-                return self._slices(start_ns, end_ns)
-            for from_ns, to_ns, closes in self._pieces(start_ns, end_ns):
-                if profile.instant:
-                    if (closes or profile.partial) and not (frames and self._is_one_frame(start_ns, end_ns)):
-                        frames.append(self._flash(from_ns if profile.contract == "core" else to_ns))
-                elif not self.every_step:
-                    if closes:
-                        frames.append(self._whole(self._firing(self._scan), self.from_ns, to_ns, profile.receivers))
-                elif frame := self._continue(from_ns, to_ns, closes):
-                    frames.append(frame)
-        return frames
+    @cached_property
+    def _encoder(self) -> OutputEncoder:
+        self._pool.forget()
+        return OutputEncoder(self._pool, replace(self.profile, firing=self._firing), self.setup.tiles)
+
+    @cached_property
+    def _request(self) -> Request:
+        profile, every_var = self.profile, (var for render_vars in self._vars_of_products for var in render_vars)
+        channels = tuple(dict.fromkeys(name for var in every_var for name in var.channels))
+        return Request(channels, profile.reference, profile.dense, range(profile.max_returns), True)
+
+    def _forget(self, *cached: str) -> None:
+        for name in cached:
+            vars(self).pop(name, None)
 
     def _configure_tracing(self) -> None:
-        profile = self.profile
-        self._tracer, self._cuts = Tracer(self.setup, self._pool, profile), Slices()
+        setup, profile = self.setup, self.profile
+        self._forget("_tracer")
+        self.mount = Mount(setup.scene, setup.paths, profile.axes, strict=False)
         self._firing = profile.firing  # it keeps its tables, so it outlasts a presentation edit
-        self.every_step = profile.partial or not (self.setup.motion or profile.instant)
-        self.frame_bytes = len(self.setup.paths) * profile.receivers * profile.max_returns * _POINT_BYTES
-
-    def _configure_outputs(self) -> None:
-        profile = replace(self.profile, firing=self._firing)
-        channels = tuple(dict.fromkeys(name for var in self.render_vars for name in var.channels))
-        self._pool.forget()
-        self._presenter = Presenter(self._pool, profile, len(self.setup.paths))
-        self._request = Request(channels, profile.reference, profile.dense, range(profile.max_returns), True)
-        self._details = details_needed(channels)
+        self.every_step = profile.partial or not (setup.motion or profile.instant)
+        self.frame_bytes = len(setup.paths) * profile.receivers * profile.max_returns * POINT_BYTES
 
     def _go_to(self, scan: int) -> None:
         schedule = self.profile.schedule
@@ -132,7 +138,7 @@ class Lidar(Sensor):
         self.due_ns = schedule.start_ns(scan + 1) if schedule.runs(scan) else NEVER_NS
 
     def _pieces(self, start_ns: int, end_ns: int) -> Iterator[tuple[int, int, bool]]:
-        """A step's share of each scan, and whether it closes the scan. Meanwhile that scan is the current one."""
+        """Give a step's part of each scan, and whether it closes the scan. Meanwhile that scan is the current one."""
         while self.due_ns != NEVER_NS and end_ns > self.from_ns:
             closes = end_ns >= self.due_ns
             yield max(start_ns, self.from_ns), min(end_ns, self.due_ns), closes
@@ -140,97 +146,107 @@ class Lidar(Sensor):
                 return
             self._go_to(self._scan + 1)
 
-    def _is_one_frame(self, start_ns: int, end_ns: int) -> bool:
-        """Whether a step's frame runs on into the next scan, as a rotary core lidar's does in steps within a period."""
-        profile = self.profile
-        return profile.contract == "core" and profile.rotary and end_ns - start_ns <= profile.schedule.period_ns
+    def _sweep(self, from_ns: int, to_ns: int, closes: bool) -> list[Frame]:
+        """Fire a step's part of the current scan. It waits for the scan's end unless every step must be traced."""
+        if self.every_step:
+            return self._continue(from_ns, to_ns, closes)
+        return self._whole(self._firing(self._scan), self.from_ns, to_ns, self.profile.receivers) if closes else []
 
-    def _whole(self, firing: Firing, start_ns: int, end_ns: int, receivers: int) -> Frame:
-        """Every beam of a table, each at its own time."""
+    def _whole(self, firing: Firing, start_ns: int, end_ns: int, receivers: int) -> list[Frame]:
+        """Fire every beam of a table, each at its own time."""
         window_ns = (start_ns, end_ns) if self.setup.motion else (end_ns, end_ns)
-        sweep, trace = self._sweep(start_ns, *window_ns), self._tracer.begin(firing, self._details)
-        scan = self._scan_of(firing, trace, sweep, (start_ns, end_ns))
-        scan.receivers = receivers
-        return self._deliver(start_ns, scan, self._tracer.launch(trace, start_ns, sweep, window_ns))
+        trajectory, trace = self._trajectory(start_ns, *window_ns), self._tracer.begin(firing, self._request.details)
+        capture = self._capture(firing, trace, trajectory, (start_ns, end_ns))
+        capture.receivers = receivers
+        return self._deliver(start_ns, capture, self._launch(trace, start_ns, trajectory, window_ns))
 
-    def _flash(self, time_ns: int) -> Frame:
-        """Every beam of the current scan at one instant."""
-        since_ns = max(0, time_ns - _VELOCITY_SPAN_NS) if self._details == DETAILS and self.setup.motion else time_ns
-        firing, sweep = self._firing(self._scan), Sweep(self._pool, self.mount.poses(sorted({since_ns, time_ns})))
-        trace = self._tracer.begin(firing, self._details)
-        scan = self._scan_of(firing, trace, sweep, (time_ns, time_ns))
-        return self._deliver(time_ns, scan, self._tracer.launch(trace, time_ns, sweep, (since_ns, time_ns)))
+    def _flash(self, time_ns: int) -> list[Frame]:
+        """Fire every beam of the current scan at one instant."""
+        has_velocity = self._request.details == DETAILS and self.setup.motion
+        since_ns = max(0, time_ns - _VELOCITY_SPAN_NS) if has_velocity else time_ns
+        firing, trajectory = self._firing(self._scan), SensorTrajectory.flash(self._pool, self.mount, since_ns, time_ns)
+        trace = self._tracer.begin(firing, self._request.details)
+        tracing = self._launch(trace, time_ns, trajectory, (since_ns, time_ns))
+        return self._deliver(time_ns, self._capture(firing, trace, trajectory, (time_ns, time_ns)), tracing)
 
-    def _continue(self, from_ns: int, to_ns: int, closes: bool) -> Frame | None:
+    def _continue(self, from_ns: int, to_ns: int, closes: bool) -> list[Frame]:
         """Add a step's beams to the current scan, and deliver all of it so far if that is due."""
         scan_ns, firing, motion = self.from_ns, self._firing(self._scan), self.setup.motion
         poses = self.mount.poses([scan_ns if motion else to_ns])
         # An edit that moves the sensor moves its past too, which would misplace the returns so far.
-        if self._progress is None or (motion and not np.array_equal(poses, self._progress.first_poses)):
-            self._progress = _Progress(self._tracer.begin(firing, self._details), poses)
+        if self._progress is None or (motion and not np.array_equal(poses, self._progress.first_poses, equal_nan=True)):
+            self._progress = _Progress(self._tracer.begin(firing, self._request.details), poses)
         progress = self._progress
         window_ns = (scan_ns + progress.traced_ns if motion else to_ns, to_ns)
         until_ns = UNFIRED_NS if closes else to_ns - scan_ns - firing.delay_ns
         slice_ns = progress.traced_ns - firing.delay_ns if progress.traced_ns else 0, until_ns
-        sweep = self._sweep(scan_ns, *window_ns)
-        self._pool.stream.run(*self._tracer.launch(progress.trace, scan_ns, sweep, window_ns, slice_ns))
+        trajectory = self._trajectory(scan_ns, *window_ns)
+        self._pool.stream.run(*self._launch(progress.trace, scan_ns, trajectory, window_ns, slice_ns))
         progress.traced_ns = to_ns - scan_ns
         if not closes and not self.profile.partial:
-            return None
+            return []
         if motion:
-            sweep = self._sweep(scan_ns, scan_ns, to_ns)
+            trajectory = self._trajectory(scan_ns, scan_ns, to_ns)
         else:
-            sweep = Sweep.between(self._pool, progress.first_poses, poses, to_ns - scan_ns)
-        scan = self._scan_of(firing, progress.trace, sweep, (scan_ns, to_ns))
-        scan.until_ns = until_ns
-        return self._deliver(scan_ns if closes else from_ns, scan)
+            trajectory = SensorTrajectory.between(self._pool, progress.first_poses, poses, to_ns - scan_ns)
+        capture = self._capture(firing, progress.trace, trajectory, (scan_ns, to_ns))
+        capture.until_ns = until_ns
+        return self._deliver(scan_ns if closes else from_ns, capture)
 
-    def _slices(self, start_ns: int, end_ns: int) -> list[Frame]:
-        """A step's own beams."""
-        pending: list[tuple[int, int, list[Part]]] = []
-        for from_ns, to_ns, closes in self._pieces(start_ns, end_ns):
-            part = self._firing(self._scan), from_ns - self.from_ns, UNFIRED_NS if closes else to_ns - self.from_ns
-            pending.append((from_ns, to_ns, [part]))
-        if len(pending) == 2 and self._is_one_frame(start_ns, end_ns):
-            (from_ns, boundary_ns, first), (_, to_ns, second) = pending
-            firings = [(from_ns, to_ns, self._cuts.firing(first + second, boundary_ns - from_ns))]
-        else:
-            firings = [(from_ns, to_ns, self._cuts.firing(parts)) for from_ns, to_ns, parts in pending]
-        return [self._whole(firing, from_ns, to_ns, len(firing.table)) for from_ns, to_ns, firing in firings]
+    def _launch(
+        self,
+        trace: Trace,
+        scan_ns: int,
+        trajectory: SensorTrajectory,
+        window_ns: tuple[int, int],
+        slice_ns: tuple[int, int] = WHOLE_NS,
+    ) -> Run:
+        setup, (start_ns, end_ns) = self.setup, window_ns
+        view = setup.world.view(self._pool.stream, start_ns, end_ns, setup.ignored_paths)
+        has_velocity = self._request.details == DETAILS and setup.motion
+        velocities = setup.scene.edit_velocities(setup.paths, end_ns) if has_velocity else None
+        return self._tracer.launch(trace, scan_ns, trajectory.samples, view, end_ns - start_ns, slice_ns, velocities)
 
-    def _sweep(self, scan_ns: int, start_ns: int, end_ns: int) -> Sweep:
-        fixed = self.mount.fixed()
+    def _trajectory(self, scan_ns: int, start_ns: int, end_ns: int) -> SensorTrajectory:
+        fixed, still, timing_ns = self.mount.fixed(), self._still, (start_ns - scan_ns, end_ns - start_ns)
         if fixed is None:
-            return Sweep.sample(self._pool, self.mount, scan_ns, start_ns, end_ns)
-        still = self._still
-        if (
-            not still
-            or still.poses is not fixed
-            or (still.first_ns, still.span_ns) != (start_ns - scan_ns, end_ns - start_ns)
-        ):
-            still = self._still = Sweep(self._pool, fixed, start_ns - scan_ns, end_ns - start_ns)
+            return SensorTrajectory.sample(self._pool, self.mount, scan_ns, start_ns, end_ns)
+        if not still or still.poses is not fixed or (still.first_ns, still.span_ns) != timing_ns:
+            still = self._still = SensorTrajectory(self._pool, fixed, *timing_ns)
         return still
 
-    def _scan_of(self, firing: Firing, trace: Trace | None, sweep: Sweep, window_ns: tuple[int, int]) -> LidarScan:
-        return LidarScan(self._presenter, self._request, firing, trace, sweep, window_ns, self.profile.receivers)
+    def _capture(
+        self, firing: Firing, trace: Trace | None, trajectory: SensorTrajectory, window_ns: tuple[int, int]
+    ) -> Capture:
+        return Capture(self._encoder, self._request, firing, trace, trajectory, window_ns, self.profile.receivers)
 
-    def _deliver(self, start_ns: int, scan: LidarScan, tracing: Run | None = None) -> Frame:
-        """Queue the scan's `tracing`, if that is still to do, and its presentation."""
+    def _deliver(self, start_ns: int, capture: Capture, tracing: Run | None = None) -> list[Frame]:
+        """Queue the capture's `tracing`, if that is still to do, and its encoding. Give a frame for each product."""
         if not self.setup.lazy_outputs:
-            scan.encode(after=tracing)
+            capture.encode(after=tracing)
         elif tracing:
             self._pool.stream.run(*tracing)
-        if self.profile.contract == "core":
-            scan.frame_id, self._frame_id = self._frame_id, self._frame_id + 1
         if not self._axis_checked:
-            self._check_axis(scan.sweep)
-        return Frame(start_ns, scan.window_ns[1], scan, self.render_vars)
+            self._check_axis(capture.trajectory)
+        return self._frames(start_ns, capture.window_ns[1], capture)
 
-    def _check_axis(self, sweep: Sweep) -> None:
-        self._axis_checked = True
-        if self.profile.rotary and self.profile.axes == "camera" and abs(sweep.starts[0, 2, 2]) < 0.1:
+    def _frames(self, start_ns: int, end_ns: int, capture: Capture) -> list[Frame]:
+        lost_tiles = capture.trajectory.unposed
+        self.failures = {tile // self.setup.tiles: self.mount.no_pose(tile) for tile in lost_tiles[::-1]}
+        return [
+            Frame(start_ns, end_ns, LidarScan(capture, product), render_vars, product)
+            for product, render_vars in enumerate(self._vars_of_products)
+            if product not in self.failures
+        ]
+
+    def _check_axis(self, trajectory: SensorTrajectory) -> None:
+        self._axis_checked, setup = True, self.setup
+        if not (self.profile.rotary and self.profile.axes == "camera"):
+            return
+        level = (setup.paths[tile] for tile in np.flatnonzero(abs(trajectory.starts[:, 2, 2]) < 0.1))
+        if paths := [path for path in level if is_authored_on_its_side(setup.scene.stage, path)]:
             logger.warning(
                 "%s spins about a level axis. A sensor prim looks along its -Z with +Y up, so a level one needs "
                 "xformOp:rotateXYZ = (90, 0, -90) on a Z-up stage, or (0, -90, 0) on a Y-up one",
-                self.setup.paths[0],
+                listed(paths),
             )

@@ -29,6 +29,7 @@ from sensor_sim.compute import (
     select,
     spread,
     sqrt,
+    xyz,
 )
 from sensor_sim.compute.poses import inverse_rotate, rotate
 from sensor_sim.lidar.echoes import Lobes, Receiver, deposit, detect, empty_lobes, record
@@ -44,11 +45,12 @@ from sensor_sim.lidar.structs import (
     VELOCITY,
     Aim,
     Beams,
-    Knots,
+    PoseSamples,
     Records,
     Shift,
     axes_at,
     pose_at,
+    segment_at,
     split,
     wrapped,
 )
@@ -62,7 +64,7 @@ _BELOW_ONE = 1 - 2.0**-24
 
 
 class Emitter(Struct):
-    """A `Beam`."""
+    """The profile's `Beam`, as kernels read it."""
 
     noisy = Field(bool)
     error_mean_deg = Field(np.float32, 2)
@@ -77,7 +79,7 @@ class Emitter(Struct):
 
 
 class Paths(Struct):
-    """`Optics`."""
+    """The profile's `Optics`, as kernels read them."""
 
     start_m = Field(np.float32)
     far_m = Field(np.float32)
@@ -96,8 +98,9 @@ class Tracing(Struct):
     materials = Input(np.float32)
     beams = Nested(Beams)
     shift = Nested(Shift)
-    knots = Nested(Knots)
+    knots = Nested(PoseSamples)
     knots_per_s = Field(np.float32)
+    edit_velocities = Input(np.float32)  # [tiles, 2, 4], or empty: linear and angular, beyond what the knots give
     emitter = Nested(Emitter)
     paths = Nested(Paths)
     receiver = Nested(Receiver)
@@ -125,12 +128,12 @@ def trace(job: Tracing, index: Value) -> None:
     time_ns = aim.time_ns
     fired = (time_ns >= job.slice_ns[0]) & (time_ns < job.slice_ns[1])
     lobes, (count, power, too_near) = empty_lobes(index), spread((0, 1.0, False), index)
-    key, share = job.keys[tile] + job.salt, job.knots.share(time_ns + job.shift.delay_ns)
+    key, fraction = job.keys[tile] + job.salt, job.knots.fraction(time_ns + job.shift.delay_ns)
     if beams.power_scale.size != 0:
         power = beams.power_scale[beam]
     if any_lane(fired):
         error_deg = _pointing_error(job, key, beam, index)
-        axis, left, in_window = _fire(job, tile, beam, aim, key, share, error_deg)
+        axis, left, in_window = _fire(job, tile, beam, aim, key, fraction, error_deg)
         for number in range(emitter.ray_count):
             ray, weight = _ray_of(job, axis, left, error_deg, emitter.rays.quad(number))
             weight = select(fired & in_window, weight * power, 0)
@@ -159,7 +162,7 @@ def _pointing_error(job: Tracing, key: Value, beam: Value, index: Value) -> tupl
 
 @routine
 def _fire(
-    job: Tracing, tile: Value, beam: Value, aim: Aim, key: Value, share: Value, error_deg: Any
+    job: Tracing, tile: Value, beam: Value, aim: Aim, key: Value, fraction: Value, error_deg: Any
 ) -> tuple[Ray, Vec, Value]:
     """A beam's axis and the unit vector to its left, in the world, and whether it lies in the azimuth window."""
     beams, emitter = job.beams, job.emitter
@@ -171,15 +174,15 @@ def _fire(
     if emitter.origin_noisy:
         (x, y), (z, _) = normal_pair(key, beam, 1), normal_pair(key, beam, 2)
         origin = origin + Vec(x, y, z) * emitter.origin_std_m + emitter.origin_mean_m
-    pose = pose_at(job.knots, tile, share)
+    pose = pose_at(job.knots, tile, fraction)
     origin, direction = pose.position + rotate(pose, origin), rotate(pose, direction)
     in_window = abs(wrapped(azimuth_deg - emitter.window_deg[0])) <= emitter.window_deg[1]
-    return Ray(job.knots.anchor(tile), origin, direction, clamp(share, 0, _BELOW_ONE)), rotate(pose, left), in_window
+    return Ray(job.knots.anchor(tile), origin, direction, clamp(fraction, 0, _BELOW_ONE)), rotate(pose, left), in_window
 
 
 @routine
 def _ray_of(job: Tracing, axis: Ray, left: Vec, error_deg: Any, offsets: Any) -> tuple[Ray, Value]:
-    """One ray of a beam, and its share of what the receiver sees."""
+    """One ray of a beam, and its part of what the receiver sees."""
     left_rad, up_rad, left_m, up_m = offsets
     origin, direction = axis.origin, axis.direction
     if job.emitter.ray_count > 1:
@@ -247,7 +250,7 @@ def _onward(
     )
     through = leaves | (transmitted >= mirrored)
     enters = through & ~leaves
-    share = select(leaves, 1, maximum(mirrored, transmitted))
+    onward = select(leaves, 1, maximum(mirrored, transmitted))
     surfaces, crossings = path.surfaces + i32(~leaves | paths.both_faces), path.crossings + i32(enters)
     goes_on = reached & (surfaces < paths.surfaces) & (crossings <= paths.crossings)
     bounce = ray.origin + ray.direction * distance_m + surface.normal * surface.margin_m
@@ -259,7 +262,7 @@ def _onward(
         ray=Ray(ray.anchor, origin, direction, ray.time),
         near_m=select(through, maximum(distance_m, hit.distance_m) + surface.margin_m / slant, 0),
         length_m=path.length_m + select(through, 0, distance_m),
-        weight=select(goes_on, path.weight * share * share, 0),
+        weight=select(goes_on, path.weight * onward * onward, 0),
         surfaces=surfaces,
         crossings=crossings,
         pane=select(enters, 2 * hit.instance + i32(~surface.front), -1),
@@ -299,14 +302,17 @@ def _describe(
 
 
 @routine
-def _carried_velocity(job: Tracing, tile: Value, share: Value, offset: Vec) -> Vec:
+def _carried_velocity(job: Tracing, tile: Value, fraction: Value, offset: Vec) -> Vec:
     """In the world, of a point that is fixed to the sensor at `offset` from it."""
+    edited = spread(Vec(0.0, 0.0, 0.0), offset.x)
+    if job.edit_velocities.size != 0:
+        edited = xyz(job.edit_velocities.quad(2 * tile)) + cross(xyz(job.edit_velocities.quad(2 * tile + 1)), offset)
     if job.knots.count == 1:
-        return Vec(0.0, 0.0, 0.0)
-    number, _ = job.knots.segment(share)
-    before, after = job.knots.knot(tile, number), job.knots.knot(tile, number + 1)
+        return edited
+    first, second, _ = segment_at(job.knots, tile, fraction)
+    before, after = job.knots.knot(tile, first), job.knots.knot(tile, second)
     ahead, behind = rotate(after, inverse_rotate(before, offset)), rotate(before, inverse_rotate(after, offset))
-    return (after.position - before.position + (ahead - behind) * 0.5) * job.knots_per_s
+    return (after.position - before.position + (ahead - behind) * 0.5) * job.knots_per_s + edited
 
 
 @formula

@@ -1,7 +1,7 @@
 """The host's side of tracing: a profile as the kernel's arguments, and the launch."""
 
 import math
-import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -10,18 +10,18 @@ from numpy.typing import NDArray
 
 from sensor_sim.compute import Launch, padded
 from sensor_sim.lidar import trace_kernel as kernels
-from sensor_sim.lidar.beams import DeviceTable
+from sensor_sim.lidar.beams import DeviceTable, device_table
 from sensor_sim.lidar.echoes import MAX_LOBES, Receiver
-from sensor_sim.lidar.firing import Firing, FiringTable
+from sensor_sim.lidar.firing import Firing
 from sensor_sim.lidar.profile import Beam, LidarProfile
 from sensor_sim.lidar.scatter import material_rows
-from sensor_sim.lidar.structs import UNFIRED_NS, Records, Shift, renew
-from sensor_sim.lidar.sweep import Sweep
+from sensor_sim.lidar.structs import UNFIRED_NS, PoseSamples, Records, Shift, renew
 from sensor_sim.outputs.memory import Layout, Pool, Tensors
-from sensor_sim.sensors.model import Setup
+from sensor_sim.rigid import Floats
+from sensor_sim.scene import Scene
 from sensor_sim.trace import View
 
-_WHOLE_NS = (0, UNFIRED_NS)
+WHOLE_NS = (0, UNFIRED_NS)
 _HUGE = 1e30  # float32 holds it, and its sums
 _SCAN_MIXER = 0x9E3779B97F4A7C15  # spreads timestamps over all 64 bits of a key
 # Two rings of four rays. Each ring has the mean squared radius, in beam radii, of one half of the beam's power.
@@ -40,30 +40,41 @@ class Trace:
     records: Records
     memory: Tensors
 
+    def copy_tiles(self, source: "Trace", from_tile: int, to_tile: int, tiles: int) -> None:
+        """Take over the records of some tiles of the same scan."""
+        stream, count = self.memory.stream, self.table.count
+        stream.wait(source.memory.stream.record())
+        for name in self.memory:
+            words = 4 if name == "returns" else 1
+            rows = (each.memory[name].reshape(-1, each.records.stride * words) for each in (source, self))
+            for theirs, ours in zip(*rows, strict=True):
+                stream.copy(
+                    theirs[from_tile * count * words :][: tiles * count * words], ours[to_tile * count * words :]
+                )
+        source.memory.stream.wait(stream.record())  # before its pool reuses them
+
 
 class Tracer:
     """Traces the scans of one profile."""
 
-    def __init__(self, setup: Setup, pool: Pool, profile: LidarProfile) -> None:
-        self._setup, self._pool, self._profile = setup, pool, profile
-        self._tables: weakref.WeakKeyDictionary[FiringTable, DeviceTable] = weakref.WeakKeyDictionary()
+    def __init__(self, scene: Scene, pool: Pool, profile: LidarProfile, seeds: Sequence[int] | NDArray) -> None:
+        """`seeds` has a random key for each tile."""
+        self._scene, self._pool, self._profile, self._tiles = scene, pool, profile, len(seeds)
         self._surfaces: NDArray | None = None
         rays = _rays(profile.beam)
         lobes = min(profile.detector.lobes, len(rays) * profile.optics.surfaces, MAX_LOBES)
         self._returns = max(1, min(profile.max_returns, lobes))
         self._job = kernels.Tracing(
-            emitter=_emitter(profile.beam, setup.backend.upload(rays, np.float32)),
+            emitter=_emitter(profile.beam, pool.backend.upload(rays, np.float32)),
             paths=_paths(profile),
             receiver=_receiver(profile, lobes, self._returns),
-            keys=setup.backend.upload(np.array(setup.seeds, np.uint64)),
+            keys=pool.backend.upload(np.array(seeds, np.uint64)),
         )
 
     def begin(self, firing: Firing, details: int) -> Trace:
         """Room for a scan that keeps the first `details` of each return."""
-        table = self._tables.get(firing.table)
-        if table is None:
-            table = self._tables[firing.table] = DeviceTable(self._setup.backend, firing.table)
-        stride = len(self._setup.paths) * max(table.count, padded(self._profile.receivers + 1))
+        table = device_table(self._pool.backend, firing.table)
+        stride = self._tiles * max(table.count, padded(self._profile.receivers + 1))
         memory = self._pool.take(_layout(stride, self._returns, details, self._profile.beam.reported_errors))
         if memory.block.arguments is None:
             memory.block.arguments = Records(stride=stride, details_kept=details, **memory)
@@ -73,37 +84,40 @@ class Tracer:
         self,
         trace: Trace,
         scan_ns: int,
-        sweep: Sweep,
-        window_ns: tuple[int, int],
-        slice_ns: tuple[int, int] = _WHOLE_NS,
+        knots: PoseSamples,
+        view: View,
+        span_ns: int,
+        slice_ns: tuple[int, int] = WHOLE_NS,
+        edit_velocities: Floats | None = None,
     ) -> Run:
-        """What fires the beams of a slice of table time, from `sweep`, into the scene as it is over `window_ns`.
+        """Give the launch that fires the beams of a slice of table time. Queue it before the next call.
 
-        Queue it before the next call.
+        `knots` and `view` cover the same window of `span_ns`. `edit_velocities` [tiles, 2, 3] are linear and angular.
         """
-        setup, job, profile = self._setup, self._job, self._profile
-        if self._surfaces is not setup.scene.surfaces:
-            self._surfaces = setup.scene.surfaces
+        job, profile = self._job, self._profile
+        if self._surfaces is not self._scene.surfaces:
+            self._surfaces = self._scene.surfaces
             rows = material_rows(
                 self._surfaces, profile.beam.wavelength_nm, profile.optics.visual, profile.optics.grazing
             )
-            job.materials = setup.backend.upload(rows)
-        start_ns, end_ns = window_ns
-        job.knots_per_s = (sweep.poses.shape[1] - 1) * 1e9 / max(1, end_ns - start_ns)
+            job.materials = self._pool.backend.upload(rows)
+        job.knots_per_s = (knots.count - 1) * 1e9 / max(1, span_ns)
         job.salt, job.slice_ns = scan_ns * _SCAN_MIXER % 2**64, slice_ns
-        view = setup.world.view(self._pool.stream, start_ns, end_ns, setup.ignored_paths)
-        return self._run(trace, sweep, view)
+        if edit_velocities is not None:
+            edit_velocities = self._pool.stream.on_device(np.pad(edit_velocities, (*[(0, 0)] * 2, (0, 1))).astype("f4"))
+        renew(job, edit_velocities=edit_velocities)
+        return self._run(trace, knots, view)
 
-    def rehearsal(self, trace: Trace, sweep: Sweep) -> Run:
+    def warm_up(self, trace: Trace, knots: PoseSamples) -> Run:
         """A launch with no beam firing, to load the kernel and touch the memory."""
         self._job.slice_ns = 0, 0
         self._pool.stream.clear(trace.memory.block.memory)
-        return self._run(trace, sweep, View())
+        return self._run(trace, knots, View())
 
-    def _run(self, trace: Trace, sweep: Sweep, view: View) -> Run:
+    def _run(self, trace: Trace, knots: PoseSamples, view: View) -> Run:
         job = self._job
-        renew(job, scene=view, knots=sweep.knots, beams=trace.table.beams, shift=trace.shift, records=trace.records)
-        return job, [(kernels.trace, len(self._setup.paths) * trace.table.count)]
+        renew(job, scene=view, knots=knots, beams=trace.table.beams, shift=trace.shift, records=trace.records)
+        return job, [(kernels.trace, self._tiles * trace.table.count)]
 
 
 @lru_cache(64)
@@ -161,7 +175,7 @@ def _paths(profile: LidarProfile) -> kernels.Paths:
         both_faces=optics.both_faces,
         reflection_weight=optics.reflection_weight,
         transmission_weight=optics.transmission_weight,
-        shaded=optics.visual or profile.contract == "core",
+        shaded=optics.shaded,
     )
 
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from sensor_sim.lidar.delivery import WpmLidar
 from sensor_sim.lidar.profile import (
     LIGHT_M_PER_NS,
     MAX_TIME_OFFSET_NS,
@@ -14,7 +15,7 @@ from sensor_sim.lidar.profile import (
     check_size,
     collected_photons,
 )
-from sensor_sim.lidar.sensor import Lidar
+from sensor_sim.lidar.sensor import group_size
 from sensor_sim.lidar.wpm_attributes import PATTERN, SENSOR, SHARED
 from sensor_sim.lidar.wpm_firing import Patterns
 from sensor_sim.sensors.attributes import Authored, Values
@@ -43,6 +44,7 @@ def read(authored: Authored) -> LidarProfile:
     patterns = Patterns(authored.path, values, PATTERN.read_instances(authored, MAX_PATTERNS), schedule)
     return LidarProfile(
         contract="wpm",
+        has_tile_outputs=True,
         schedule=schedule,
         axes=read_axes(authored),
         reference=Reference.read(values, values.outputMotionCompensationState),
@@ -94,6 +96,7 @@ def _optics(values: Values) -> Optics:
         surfaces=min(2 * values.maxReturns, _MAX_WAVEFORM_SURFACES) if waveform else values.maxReturns,
         crossings=1 if waveform else 0,
         visual=values.useVisualMaterialInputs,
+        shaded=values.useVisualMaterialInputs,
     )
 
 
@@ -152,9 +155,12 @@ def _intensity(values: Values) -> IntensityMap:
     elif not len(table):
         raise values.refuse("intensityMappingEncoding", f"must not be empty for {values.intensityMappingType}")
     table_adds = len(table) < round(100 * scale, 3)  # a float32 scale is a little off
+    gain = 1 / scale if scale else 0
     if values.intensityProcessing == "raw":
-        return IntensityMap("signal", 1, scale, table, table_adds)
-    return IntensityMap("reflectivity", 1 / scale if scale else 0, scale, table, table_adds)
+        return IntensityMap("signal", 1, scale, 255 / scale if scale else 0, table, table_adds)
+    # Unless a table maps it, a normalised intensity is the reflectivity itself.
+    percent_per_unit = 100 if not len(table) else 255 / scale if scale else 0
+    return IntensityMap("reflectivity", gain, scale, percent_per_unit, table, table_adds)
 
 
 def _check_tiles(authored: Authored, profile: LidarProfile, tiles: int) -> None:
@@ -171,7 +177,8 @@ MODEL = Model(
     modality=Modality.LIDAR,
     tables=(SHARED, SENSOR, PATTERN, OWN_TABLE),
     read=read,
-    start=Lidar,
+    start=WpmLidar,
+    group_size=group_size,
     channels=(
         "Coordinates",
         "Intensity",

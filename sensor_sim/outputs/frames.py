@@ -37,11 +37,16 @@ class Scan(ABC):
     profile: Any  # the one that it was taken with; each model's scan gives its type
     timestamp_ns: int
     tiles: int = 1
+    is_whole: bool = True  # a partial or startup delivery is not, and may rightly be empty
 
     @property
     def firing_window_ns(self) -> tuple[int, int]:
         """From when to when its points were measured."""
         return self.timestamp_ns, self.timestamp_ns
+
+    def tile_params(self, offsets: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """The tile tensors of a compact output, on the host. `offsets` from `points` save a wait for the device."""
+        return {}
 
     @property
     @abstractmethod
@@ -130,6 +135,7 @@ class Frame:
     end_ns: int
     scan: Scan
     _vars: tuple[RenderVar, ...]
+    product: int = 0  # which of its sensor's products it belongs to
 
     @property
     def start_time(self) -> float:

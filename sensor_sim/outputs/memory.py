@@ -19,10 +19,13 @@ Places = dict[str, tuple[slice, Any, tuple[int, ...]]]  # bytes, dtype and shape
 
 
 class Layout:
-    """Where named tensors, each given as (dtype, shape), lie in one allocation. Make it once, not for each frame."""
+    """Where named tensors, each given as (dtype, shape), lie in one allocation. Make it once, not for each frame.
 
-    def __init__(self, tensors: Mapping[str, tuple[Any, tuple[int, ...]]]) -> None:
-        self.size_bytes = 0
+    An allocation may hold several `parts` of `size_bytes`, one after another, for products that are written together.
+    """
+
+    def __init__(self, tensors: Mapping[str, tuple[Any, tuple[int, ...]]], parts: int = 1) -> None:
+        self.size_bytes, self.parts = 0, parts
         self.places: Places = {}
         for name, (dtype, shape) in tensors.items():
             size_bytes = math.prod(shape) * np.dtype(dtype).itemsize
@@ -33,7 +36,8 @@ class Layout:
 class Block(dict[str, DeviceArray]):
     """One allocation, and its tensors by name."""
 
-    def __init__(self, places: Places, memory: DeviceArray) -> None:
+    def __init__(self, places: Places, memory: DeviceArray, parts: int = 1) -> None:
+        self._parts: list[Block | None] = [None] * parts
         self.places, self.memory = places, memory  # not the layout: the pool forgets those that are dropped
         self.releases: list[Any] = []  # CuPy events that mark the end of the application's work on it
         self.arguments: Any = None  # its owner may keep a struct that points into it here
@@ -42,6 +46,15 @@ class Block(dict[str, DeviceArray]):
         span, dtype, shape = self.places[name]
         self[name] = self.memory[span].view(dtype).reshape(shape)
         return self[name]
+
+    def part(self, number: int) -> "Block":
+        """One part of the memory. The application's work on it holds up the reuse of the whole."""
+        part = self._parts[number]
+        if part is None:
+            size_bytes = len(self.memory) // len(self._parts)
+            part = self._parts[number] = Block(self.places, self.memory[number * size_bytes :][:size_bytes])
+            part.releases = self.releases
+        return part
 
     def __del__(self) -> None:
         for event in self.releases:
@@ -69,7 +82,8 @@ class Pool:
     def take(self, layout: Layout) -> "Tensors":
         """Uninitialised tensors. Write them on `stream`, then set their `ready`."""
         spare = self._spare.setdefault(layout, [])
-        block = spare.pop() if spare else Block(layout.places, self.backend.empty(layout.size_bytes, np.uint8))
+        size_bytes = layout.size_bytes * layout.parts
+        block = spare.pop() if spare else Block(layout.places, self.backend.empty(size_bytes, np.uint8), layout.parts)
         while block.releases:
             event = block.releases.pop()
             self.backend.xp.cuda.runtime.streamWaitEvent(self.stream.handle, event.ptr)
@@ -87,6 +101,8 @@ class Pool:
 class Tensors(Mapping[str, DeviceArray]):
     """Device arrays by name. They are valid while this object is held, for work on `stream` or after `ready`."""
 
+    _whole: "Tensors | None" = None
+
     def __init__(self, pool: Pool, block: Block, spare: list[Block] | None = None) -> None:
         self.block, self.ready = block, _DONE
         self._pool, self._spare = pool, spare
@@ -98,6 +114,12 @@ class Tensors(Mapping[str, DeviceArray]):
     @property
     def on_gpu(self) -> bool:
         return self._pool.backend.cuda_id is not None
+
+    def part(self, number: int) -> "Tensors":
+        """The tensors of one part of the layout. They keep the whole out of the pool."""
+        part = Tensors(self._pool, self.block.part(number))
+        part.ready, part._whole = self.ready, self
+        return part
 
     def on_host(self) -> "Tensors":
         """The same tensors as NumPy arrays. It waits for them."""

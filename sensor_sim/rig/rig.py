@@ -24,7 +24,7 @@ from sensor_sim.rig.trajectory import read_tum
 from sensor_sim.rigid import Floats
 from sensor_sim.scene.stage import open_stage
 from sensor_sim.sensors.attributes import Attribute, Authored
-from sensor_sim.sensors.fleet import author_attributes
+from sensor_sim.sensors.editing import author_attributes
 from sensor_sim.sensors.model import GROUND_TRUTH, model_of
 
 CARRIERS = "/SensorSimRig"  # holds a prim for each tf frame that sensors are mounted on

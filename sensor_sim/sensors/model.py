@@ -1,22 +1,20 @@
 """What a sensor model gives the simulator. A model is a module with a `MODEL`; `model_of` chooses it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
+from sensor_sim.compute import Backend
+from sensor_sim.outputs import Frame, RenderVar
 from sensor_sim.registry import SENSOR_TYPES
+from sensor_sim.scene import Scene
 from sensor_sim.sensors.attributes import Attribute, Authored, Table
 from sensor_sim.sensors.reference import Mount, Reference
 from sensor_sim.sensors.schedule import Schedule
-
-if TYPE_CHECKING:
-    from sensor_sim.compute import Backend
-    from sensor_sim.outputs import Frame, RenderVar
-    from sensor_sim.scene import Scene
-    from sensor_sim.trace import World
+from sensor_sim.trace import World
 
 NEVER_NS = 2**63 - 1
 GROUND_TRUTH = ("InstanceId", "ClassId")
@@ -44,28 +42,43 @@ class Profile(Protocol):
 class Setup:
     """What stays the same for as long as a sensor runs."""
 
-    backend: "Backend"
-    scene: "Scene"
-    world: "World"
+    backend: Backend
+    scene: Scene
+    world: World
     motion: bool  # False is the contract's "without motion BVH"
     lazy_outputs: bool  # a frame's tensors may wait until they are asked for
-    paths: tuple[str, ...] = ()  # one for each tile
+    paths: tuple[str, ...] = ()  # one for each tile, product by product
+    tiles: int = 1  # of each product
     seeds: tuple[int, ...] = ()  # a random key for each tile, from the simulator's seed and the tile's path
     ignored_paths: tuple[tuple[str, ...], ...] = ()  # the subtrees that each tile does not see
-    rank: int = 0  # a radar's, among the stage's
+    rank: int = 0  # of a sensor that always runs alone, among the stage's of its prim type
 
 
 class Sensor(ABC):
-    """One running product. The simulator makes it, calls `reset`, and calls `prepare` before a scan is traced."""
+    """One running product, or several like ones that have been gathered.
+
+    The engine makes it for one product, calls `reset`, and calls `prepare` before a scan is traced. Only a sensor of
+    one product is retuned.
+    """
 
     due_ns = NEVER_NS  # a step that ends at or after this completes a frame, and needs poses up to it
     from_ns = 0  # the earliest time at which that frame needs poses
     every_step = False  # whether steps that end before `due_ns` have work too
     frame_bytes = 0  # about what one frame allocates
+    failures: Mapping[int, str] = {}  # by product: why it was left out of the last frames
 
-    def __init__(self, setup: Setup, profile: Any, render_vars: tuple["RenderVar", ...]) -> None:
+    def __init__(self, setup: Setup, profile: Any, render_vars: tuple[RenderVar, ...]) -> None:
         self.setup, self.profile, self.render_vars = setup, profile, render_vars
         self.mount = Mount(setup.scene, setup.paths, profile.axes)
+
+    @property
+    def phase(self) -> Hashable:
+        """How far it has come. Like sensors are gathered only when this is equal."""
+        return self
+
+    def take_over(self, members: Sequence[tuple[Any, int]]) -> None:
+        """Go on where some products are, each given as its sensor and its number there, in place of a `reset`."""
+        raise NotImplementedError
 
     def retune(self, profile: Any, now_ns: int, presentation_only: bool) -> None:
         """Take an accepted edit."""
@@ -74,7 +87,7 @@ class Sensor(ABC):
             self.mount = Mount(self.setup.scene, self.setup.paths, profile.axes)
             self.reset(now_ns)
 
-    def request(self, render_vars: tuple["RenderVar", ...], now_ns: int) -> None:
+    def request(self, render_vars: tuple[RenderVar, ...], now_ns: int) -> None:
         """Take a change of the product's RenderVars or their channels."""
         self.render_vars = render_vars
 
@@ -91,13 +104,13 @@ class Sensor(ABC):
         """Go on as if every step from time 0 to `now_ns` had been taken."""
 
     @abstractmethod
-    def step(self, start_ns: int, end_ns: int) -> list["Frame"]:
+    def step(self, start_ns: int, end_ns: int) -> list[Frame]:
         """Start the work of a step, without waiting for the device. After an error the simulator seeks."""
 
     def count_step(self, now_ns: int) -> None:  # noqa: B027
         """Follows each `Simulator.step` that advances, whether or not it gave this sensor work."""
 
-    def idle(self, start_ns: int, end_ns: int) -> list["Frame"]:
+    def idle(self, start_ns: int, end_ns: int) -> list[Frame]:
         """Take a step while the simulator is still starting, and return the startup outputs, if the model has any."""
         self.seek(end_ns)
         return []
@@ -111,13 +124,15 @@ class Model:
     modality: Modality
     tables: tuple[Table, ...]  # every attribute that it accepts, `shared_table` and `OWN_TABLE` included
     read: Callable[[Authored], Profile]
-    start: Callable[[Setup, Any, tuple["RenderVar", ...]], Sensor]
+    start: Callable[[Setup, Any, tuple[RenderVar, ...]], Sensor]
     channels: tuple[str, ...]  # in the order of the output, `Flags` included
     requested_channels: tuple[str, ...] = GROUND_TRUTH  # further ones, delivered only when named
     claims: Callable[[Authored], bool] = lambda _: True  # whether a prim of its type is of this model
     empty_selects_all: bool = False  # then a list that names no channel is refused, too
     is_from_isaac: Callable[[Authored], bool] = lambda _: False  # by its older names; then its axes are guessed as ISO
     check_tiles: Callable[[Authored, Any, int], None] | None = None  # (prim, profile, tiles); None: no tiling
+    group_size: Callable[[Any, int], int] | None = None  # (profile, tiles): how many products one sensor may run
+    warnings: Callable[[Authored], list[str]] = lambda _: []
     check_edit: Callable[[Authored, Any, Any], None] | None = None  # (edited prim, running profile, new profile)
 
     def attributes(self, authored: Authored) -> dict[str, Attribute]:

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pxr import Usd
 
 from sensor_sim.errors import SensorSimError, suggestion
 from sensor_sim.outputs import RenderVar
 from sensor_sim.outputs.channels import COUNTS
+from sensor_sim.registry import SENSOR_TYPES
+from sensor_sim.scene import Scene
 from sensor_sim.sensors.attributes import Authored
+from sensor_sim.sensors.edit_listener import EditListener
 from sensor_sim.sensors.model import Model, model_of
-
-if TYPE_CHECKING:
-    from sensor_sim.scene import Scene
+from sensor_sim.sensors.profiles import shared_profile
 
 _SOURCE = "PointCloud"
 
@@ -24,7 +25,8 @@ class Product:
 
     key: str
     sensor_paths: tuple[str, ...] = ()  # the tiles, in order
-    authored: Authored | None = None  # of the first tile, which supplies every attribute
+    tiles: tuple[Authored, ...] = ()  # what their prims say
+    targets: tuple[str, ...] = ()  # the prims that its relationships name, whether or not they exist
     model: Model | None = None
     profile: Any = None  # what runs: the last one accepted
     accepted: Authored | None = None  # what `profile` was read from
@@ -36,18 +38,15 @@ class Product:
     def runs(self) -> bool:
         return self.profile is not None and any(not var.error_message for var in self.render_vars)
 
-    def add_channels(self, names: Set[str]) -> None:
-        """Give each RenderVar those of these channels that the model has."""
-        known = self.model.channels + self.model.requested_channels if self.model else ()
-        self.render_vars = tuple(
-            replace(var, channels=tuple(name for name in known if name in names or name in var.channels))
-            for var in self.render_vars
-        )
+    @property
+    def authored(self) -> Authored | None:
+        """What the first tile says, which supplies every attribute."""
+        return self.tiles[0] if self.tiles else None
 
     def read_profile(self, authored: Authored) -> Any:
         """The profile that `authored` would give this product. Raises SensorSimError."""
         assert self.model is not None
-        profile = self.model.read(authored)
+        profile = shared_profile(self.model, authored) if self.model.group_size else self.model.read(authored)
         if self.model.check_tiles:
             self.model.check_tiles(authored, profile, len(self.sensor_paths))
         elif len(self.sensor_paths) > 1:
@@ -58,46 +57,73 @@ class Product:
 
 
 def find_products(
-    scene: "Scene", previous: Mapping[str, Product] | None = None, snapshots: dict[str, Authored] | None = None
+    scene: Scene,
+    previous: Mapping[str, Product] | None = None,
+    listener: EditListener | None = None,
+    extra_channels: Set[str] = frozenset(),
 ) -> dict[str, Product]:
     """The stage's products by key, each with its errors and warnings.
 
-    A product whose attributes are invalid keeps the profile that it had in `previous`. `snapshots` caches the
-    sensor prims from call to call; the caller removes those that were edited.
+    A product whose attributes are invalid keeps the profile that it had in `previous`, and one that `listener` has
+    heard no edit of is the very same object. Each RenderVar also gets those of `extra_channels` that its model has.
     """
-    stage, snapshots = scene.stage, {} if snapshots is None else snapshots
+    stage, previous = scene.stage, previous or {}
+    snapshots, rewired = (listener.snapshots, listener.rewired) if listener else ({}, True)
     # The scene's lists lag behind the stage while it refuses an edit.
-    in_order, keys = (list(filter(stage.GetPrimAtPath, paths)) for paths in (scene.sensor_paths, scene.product_paths))
-    sensor_paths = set(in_order)
-    for path in sensor_paths - snapshots.keys():
-        snapshots[path] = Authored.of(stage.GetPrimAtPath(path))
+    for path in scene.sensor_paths:
+        prim = None if path in snapshots else stage.GetPrimAtPath(path)
+        if prim and prim.GetTypeName() in SENSOR_TYPES:
+            snapshots[path] = Authored.of(prim)
+    sensors = {path: snapshots[path] for path in scene.sensor_paths if path in snapshots}
 
-    products: dict[str, Product] = {}
-    named: set[str] = set()
-    for key in keys:
-        prim = stage.GetPrimAtPath(key)
-        cameras = _targets(prim, "camera")
-        if sensor_paths.isdisjoint(cameras) and _is_picture(prim, cameras):
-            continue
-        products[key] = product = Product(key)
-        try:
-            _read_tiles(product, cameras, {path: snapshots[path] for path in cameras if path in sensor_paths})
-        except SensorSimError as error:
-            product.errors.append(str(error))
-            continue
-        product.render_vars = tuple(_render_var(product, stage, path) for path in _targets(prim, "orderedVars"))
-        if any(var.source_name == _SOURCE for var in product.render_vars):
-            named.update(cameras)
-        else:
-            product.errors.append(f"{key}: orderedVars names no RenderVar whose sourceName is {_SOURCE}")
+    def find(key: str) -> Product | None:
+        old = previous.get(key)
+        if old and old.tiles and (key in sensors or not rewired) and all(sensors.get(t.path) is t for t in old.tiles):
+            return old
+        product = _own_product(sensors[key]) if key in sensors else _render_product(stage.GetPrimAtPath(key), sensors)
+        if product and product.model:
+            _add_channels(product, product.model, extra_channels)
+            _read_attributes(product, old)
+        return product
 
-    for path in in_order:
-        if path not in named:
-            products[path] = _own_product(snapshots[path])
-    for key, product in products.items():
-        if product.authored is not None:
-            _read_attributes(product, (previous or {}).get(key))
-    return products
+    products = {key: product for key in scene.product_paths if (product := find(key))}
+    served = (each for each in products.values() if any(var.source_name == _SOURCE for var in each.render_vars))
+    named = {path for product in served for path in product.sensor_paths}
+    return products | {path: product for path in sensors if path not in named and (product := find(path))}
+
+
+def _render_product(prim: Usd.Prim, sensors: Mapping[str, Authored]) -> Product | None:
+    """None if the prim is gone, or is a camera's."""
+    if not prim:
+        return None
+    stage, cameras, var_paths = prim.GetStage(), _targets(prim, "camera"), _targets(prim, "orderedVars")
+    if sensors.keys().isdisjoint(cameras) and _is_picture(prim, cameras):
+        return None
+    product = Product(prim.GetPath().pathString, targets=(*cameras, *var_paths))
+    if var_paths and all(_is_isaac_output(_value(stage.GetPrimAtPath(path), "sourceName")) for path in var_paths):
+        return product  # it gives nothing, and its sensor gets a product of its own
+    try:
+        _read_tiles(product, cameras, sensors)
+    except SensorSimError as error:
+        product.errors.append(str(error))
+        return product
+    product.render_vars = tuple(_render_var(product, stage, path) for path in var_paths)
+    if not any(var.source_name == _SOURCE for var in product.render_vars):
+        product.errors.append(f"{product.key}: orderedVars names no RenderVar whose sourceName is {_SOURCE}")
+    return product
+
+
+def _is_isaac_output(source_name: object) -> bool:
+    """Isaac Sim's sensor assets ask for these outputs, which ovrtx skips too. They are no mistake of the user's."""
+    return str(source_name).startswith(("GenericModelOutput", "RtxSensor"))
+
+
+def _add_channels(product: Product, model: Model, names: Set[str]) -> None:
+    known = model.channels + model.requested_channels
+    product.render_vars = tuple(
+        replace(var, channels=tuple(name for name in known if name in names or name in var.channels))
+        for var in product.render_vars
+    )
 
 
 def _targets(prim: Usd.Prim, name: str) -> list[str]:
@@ -119,17 +145,17 @@ def _read_tiles(product: Product, cameras: list[str], sensors: Mapping[str, Auth
     for path in cameras:
         if path not in sensors:
             raise SensorSimError(f"{product.key}: its camera {path} is not an active OmniLidar or OmniRadar prim")
-    first = sensors[cameras[0]]
-    model = model_of(first)
-    for tile in sensors.values():
+    tiles = tuple(sensors[path] for path in cameras)
+    model = model_of(tiles[0])
+    for tile in tiles:
         if model_of(tile) is not model:
             raise SensorSimError(f"{product.key}: {tile.path} is not a {model.name}, as its first sensor is")
-    product.sensor_paths, product.authored, product.model = tuple(cameras), first, model
+    product.sensor_paths, product.tiles, product.model = tuple(cameras), tiles, model
 
 
 def _own_product(authored: Authored) -> Product:
     model = model_of(authored)
-    product = Product(authored.path, (authored.path,), authored, model)
+    product = Product(authored.path, (authored.path,), (authored,), model=model)
     names = _names(authored.values.get("sensorSim:channels")) or model.channels
     product.render_vars = (_point_cloud(product, f"{authored.path}/{_SOURCE}", names),)
     return product
@@ -141,6 +167,8 @@ def _render_var(product: Product, stage: Usd.Stage, path: str) -> RenderVar:
     if source_name == _SOURCE:
         return _point_cloud(product, path, _names(_value(prim, "channels")))
     cause = f"its sourceName is {source_name!r}, but a sensor gives only {_SOURCE}" if prim else "there is no such prim"
+    if _is_isaac_output(source_name):
+        return RenderVar(path, str(source_name), (), f"RenderVar {path}: {cause}")
     return _refused(product, path, str(source_name), cause)
 
 
@@ -180,6 +208,7 @@ def _read_attributes(product: Product, previous: Product | None) -> None:
     known = model.attributes(authored)
     for name in sorted(authored.values.keys() - known.keys()):
         product.warnings.append(f"{authored.path}: a {model.name} has no attribute {name}{suggestion(name, known)}")
+    product.warnings += model.warnings(authored)
     for name in authored.animated:
         product.warnings.append(f"{authored.path}: {name} is animated, but a sensor takes only its first keyframe")
 

@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+from pxr import Sdf, Usd, UsdGeom
 
 from sensor_sim.errors import SensorSimError
 from sensor_sim.rigid import IDENTITY, from_xyz_rpy
+from sensor_sim.scene import Scene
+from sensor_sim.scene.stage import stage_axes
 from sensor_sim.sensors.attributes import Attribute, Authored, Table, Values
-
-if TYPE_CHECKING:
-    from sensor_sim.scene import Scene
 
 # The columns are the sensor's forward, left and up in the prim's axes.
 AXES = {"camera": np.array([[0.0, -1, 0], [0, 0, 1], [-1, 0, 0]]), "iso": np.eye(3)}
+MOUNT_OP = "xformOp:transform:mount"  # what a rig places a sensor with
 
 OWN_TABLE = Table(
     "sensor_sim's own",
@@ -102,10 +102,13 @@ class Reference:
 
 
 class Mount:
-    """The poses of a product's sensors: the ISO 8855 sensor frame to the world."""
+    """The poses of some sensors: the ISO 8855 sensor frame to the world.
 
-    def __init__(self, scene: "Scene", paths: Sequence[str], axes: str) -> None:
-        self._scene, self._paths = scene, tuple(paths)
+    A sensor with no pose raises PoseError if the mount is `strict`, and else has NaN.
+    """
+
+    def __init__(self, scene: Scene, paths: Sequence[str], axes: str, strict: bool = True) -> None:
+        self._scene, self._paths, self._axes_name, self._strict = scene, tuple(paths), axes, strict
         self._axes = np.eye(4)
         self._axes[:3, :3] = AXES[axes]
         self._revision: int | None = None
@@ -119,9 +122,16 @@ class Mount:
         return self._fixed
 
     def poses(self, times_ns: Sequence[int] | NDArray[np.int64]) -> NDArray[np.float64]:
-        """[tiles, times, 3, 4]. Raises PoseError."""
+        """Each sensor's pose at each time, as [tiles, times, 3, 4]."""
         fixed = self.fixed()
         return self._sample(times_ns) if fixed is None else fixed.repeat(len(times_ns), axis=1)
+
+    def of_tile(self, tile: int) -> "Mount":
+        return Mount(self._scene, self._paths[tile : tile + 1], self._axes_name, self._strict)
+
+    def no_pose(self, tile: int) -> str:
+        """The message for a sensor whose pose is NaN."""
+        return f"{self._paths[tile]} has no pose: its transform is not finite, or is scaled to nothing"
 
     def _sample(self, times_ns: Sequence[int] | NDArray[np.int64]) -> NDArray[np.float64]:
         try:
@@ -129,9 +139,22 @@ class Mount:
         except SensorSimError as error:
             raise PoseError(str(error)) from error
         if not np.isfinite(poses).all():
-            path = self._paths[np.argmin(np.isfinite(poses).all(axis=(1, 2, 3)))]
-            raise PoseError(f"{path} has no pose: its transform is not finite, or is scaled to nothing")
+            posed = np.isfinite(poses).all(axis=(1, 2, 3))
+            if self._strict:
+                raise PoseError(self.no_pose(int(np.argmin(posed))))
+            poses[~posed] = np.nan
         return (poses.reshape(-1, 4) @ self._axes).reshape(poses.shape)
+
+
+def is_authored_on_its_side(stage: Usd.Stage, path: str) -> bool:
+    """Whether the stage itself, and no rig, gives a sensor with camera axes a level up axis."""
+    if any(stage.GetPrimAtPath(prefix).HasAttribute(MOUNT_OP) for prefix in Sdf.Path(path).GetPrefixes()):
+        return False
+    code = stage.GetStartTimeCode()
+    xformable = UsdGeom.Xformable(stage.GetPrimAtPath(path))
+    matrix = xformable.GetLocalTransformation(code) * xformable.ComputeParentToWorldTransform(code)
+    up = stage_axes(stage) @ np.array(matrix.GetRow3(1).GetNormalized())
+    return bool(abs(up[2]) < 0.1)
 
 
 def read_axes(authored: Authored, usual: str = "camera") -> str:

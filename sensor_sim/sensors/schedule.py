@@ -18,8 +18,12 @@ def shared_table(model_name: str, rate_hz: int) -> Table:
         Attribute("startTime", "double2", (0, 1), "When scan 0 starts, in seconds as numerator and denominator"),
         Attribute("frameLimit", "int", -1, "Only scans numbered below it run; -1 is no limit, 0 pauses", at_least=-1),
         Attribute("modelName", "string", model_name, "On an OmniLidar, `LidarWpm` selects wpm and anything else core"),
-        Attribute("modelVendor", "string", "NVIDIA", "A label", no_effect=True),
-        Attribute("marketName", "string", "Generic", "A label", no_effect=True),
+        Attribute(
+            "modelVendor", "string", "NVIDIA", "The vendor, whose driver the point layouts follow", no_effect=True
+        ),
+        Attribute(
+            "marketName", "string", "Generic", "The model; it sets the lines of the Livox layouts", no_effect=True
+        ),
         Attribute("modelVersion", "string", "latest", "Each model has one revision", no_effect=True),
         Attribute("encryption:params", "uchar[]", (), "Unused by ovrtx too", no_effect=True),
     )

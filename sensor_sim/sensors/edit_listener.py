@@ -1,5 +1,7 @@
 """Notices the stage edits that concern sensors and their products. Moving a prim is not one."""
 
+from collections.abc import Iterable
+
 from pxr import Sdf, Tf, Usd
 
 from sensor_sim.sensors.attributes import Authored, is_setting
@@ -7,20 +9,26 @@ from sensor_sim.sensors.attributes import Authored, is_setting
 _PRODUCT_PROPERTIES = frozenset(("camera", "orderedVars", "sourceName", "channels"))
 
 
-class Watch:
-    """Sets `edited` after such an edit, and drops the snapshots that it outdates."""
+class EditListener:
+    """Sets `edited` after such an edit, and drops the snapshots of sensor prims that it outdates."""
 
     def __init__(self, stage: Usd.Stage) -> None:
         self.edited = True
+        self.rewired = True  # an edit may have changed what a RenderProduct names or asks for
         self.snapshots: dict[str, Authored] = {}
+        self._watched: set[Sdf.Path] = set()
         self._listener = Tf.Notice.Register(Usd.Notice.ObjectsChanged, self._on_change, stage)
+
+    def watch(self, paths: Iterable[str]) -> None:
+        """Of the prims that are added, removed or recomposed, notice only these and their ancestors."""
+        self._watched = {Sdf.Path.absoluteRootPath, *(top for path in paths for top in Sdf.Path(path).GetPrefixes())}
 
     def _on_change(self, notice: Usd.Notice.ObjectsChanged, _stage: Usd.Stage) -> None:
         for path in notice.GetResyncedPaths():
             if path.IsPropertyPath():
                 self._on_property(path)
-            else:
-                self.edited = True
+            elif path in self._watched or Usd.Prim.IsPathInPrototype(path):
+                self.edited = self.rewired = True
                 prefix = "/" if Usd.Prim.IsPathInPrototype(path) else str(path).rstrip("/") + "/"
                 for sensor in [sensor for sensor in self.snapshots if f"{sensor}/".startswith(prefix)]:
                     del self.snapshots[sensor]
@@ -31,6 +39,7 @@ class Watch:
     def _on_property(self, path: Sdf.Path) -> None:
         if is_setting(path.name) or path.name in _PRODUCT_PROPERTIES:
             self.edited = True
+            self.rewired |= path.name in _PRODUCT_PROPERTIES
             # An edit to an instance is reported on its prototype, whose path names no sensor.
             if Usd.Prim.IsPathInPrototype(path):
                 self.snapshots.clear()
