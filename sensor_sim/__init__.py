@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 from sensor_sim.errors import SensorSimError
 
 if TYPE_CHECKING:
+    from sensor_sim.batch.rays import Rays
     from sensor_sim.outputs import Device, DLDeviceType, EventStatus
     from sensor_sim.simulator import Simulator
 
-__all__ = ["DLDeviceType", "Device", "EventStatus", "SensorSimError", "Simulator"]
+__all__ = ["DLDeviceType", "Device", "EventStatus", "Rays", "SensorSimError", "Simulator"]
+_HOMES = {"Rays": "batch.rays", "Simulator": "simulator"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("sensor_sim.simulator" if name == "Simulator" else "sensor_sim.outputs"), name)
+    return getattr(import_module(f"sensor_sim.{_HOMES.get(name, 'outputs')}"), name)

@@ -17,7 +17,6 @@ from pxr import Usd
 from sensor_sim.compute import open_backend
 from sensor_sim.errors import SensorSimError
 from sensor_sim.outputs import Frame, ProductOutput, StepResult
-from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.scene import Scene
 from sensor_sim.sensors.attributes import Attribute
 from sensor_sim.sensors.model import NEVER_NS, Sensor, Setup
@@ -89,13 +88,10 @@ class Engine:
         self.world = World(self.scene, self.backend)
         self.time_ns = 0
         self._remainder_ns = 0.0  # what rounding left of the steps so far: three steps of 1/30 s end at 0.1 s
+        self.seed, self.motion = int(seed), motion
+        keys = None if products is None else name_set(products)
         common = Setup(self.backend, self.scene, self.world, motion, lazy_outputs)
-        self._sensors = SensorSet(common, int(seed), products, extra_channels)
-        if stage is not None and not self.scene.sensor_paths:
-            layer = self.stage.GetRootLayer()
-            logger.error(
-                "%s has no sensor: no active %s prim", layer.realPath or layer.identifier, " or ".join(SENSOR_TYPES)
-            )
+        self._sensors = SensorSet(common, self.seed, keys, name_set(extra_channels))
         self._failures: dict[str, str] = {}  # by product: why it gave no frame
         self._startup: Future[None] | None = None
         if background_startup:
@@ -232,8 +228,6 @@ class Engine:
 
     def _advance(self, start_ns: int, end_ns: int, ready: bool) -> StepResult:
         """Run the sensors that have work in a step."""
-        if ready:
-            self.scene.advance(start_ns, end_ns)
         sensors = self._sensors.sensors
         due = [each for each in sensors if end_ns >= each.due_ns or (each.every_step and end_ns > start_ns)]
         frames: dict[Sensor, list[Frame]] = {}
@@ -281,8 +275,7 @@ class Engine:
 
     def _jump(self, time_ns: int) -> None:
         time_ns = _checked(time_ns)
-        if self._sync():
-            self.scene.forget_velocities()
+        self._sync()
         self.world.forget()
         self.time_ns, self._remainder_ns = time_ns, 0.0
 
@@ -293,6 +286,11 @@ class Engine:
         self.scene.sync()
         self._sensors.sync(self.time_ns)
         return True
+
+
+def name_set(names: Iterable[str]) -> set[str]:
+    """Some names, or one that is given alone."""
+    return {names} if isinstance(names, str) else set(map(str, names))
 
 
 def _seconds(seconds: float, what: str) -> float:

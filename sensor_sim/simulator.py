@@ -1,7 +1,149 @@
-"""The simulator that users make."""
+"""The simulator that applications make: the engine, with a rig and with batches that are posed from arrays."""
 
-from sensor_sim.engine import Engine
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from pxr import Usd
+
+from sensor_sim.batch.models import empty_stage, read_model
+from sensor_sim.batch.posed import NO_WORLD, Posed, indices
+from sensor_sim.batch.rays import Rays
+from sensor_sim.batch.sensors import Sensors
+from sensor_sim.compute import random_key
+from sensor_sim.engine import Engine, locked, name_set, reporting_memory
+from sensor_sim.errors import SensorSimError
+from sensor_sim.outputs import StepResult
+from sensor_sim.registry import SENSOR_TYPES
+from sensor_sim.rig import Rig
+from sensor_sim.scene import open_stage
+from sensor_sim.sensors.batching import BatchSetup
+
+logger = logging.getLogger(__name__)
+
+_KEY_MIXER = np.uint64(0xD1342543DE82EF95)  # spreads the sensors' numbers over all 64 bits of their keys
 
 
 class Simulator(Engine):
-    """Runs the sensors of a world."""
+    """Runs the lidars and radars of a world: those of its stage, of a rig, and of `add_sensors`.
+
+    `stage` is a USD file, a `Usd.Stage`, or None for an empty world. `rig` is a parameter file or a dict, whose
+    `device`, `seed` and `products` hold unless they are given here. The other arguments are those of `Engine`.
+    """
+
+    def __init__(
+        self,
+        stage: str | os.PathLike[str] | Usd.Stage | None = None,
+        device: str | None = None,
+        seed: int | None = None,
+        products: Iterable[str] | None = None,
+        motion: bool = True,
+        background_startup: bool = False,
+        lazy_outputs: bool = False,
+        extra_channels: Iterable[str] = (),
+        rig: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    ) -> None:
+        self._batches: list[Sensors] = []
+        self._posed: list[Posed] = []  # each batch that has poses of its own
+        self._sensor_count, self._said_no_sensor = 0, False
+        opened = empty_stage() if stage is None else open_stage(stage)
+        self.rig = Rig.read({} if rig is None else rig)
+        self.rig.mount(opened)
+        options = self.rig.options
+        super().__init__(
+            opened,
+            options.device if device is None else device,
+            options.seed if seed is None else seed,
+            self.rig.product_keys(opened) if products is None else products,
+            motion,
+            background_startup,
+            lazy_outputs,
+            name_set(extra_channels) | set(self.rig.extra_channels),
+        )
+        if rig is not None:
+            self.rig.attach(self)
+
+    @locked
+    @reporting_memory()
+    def add_sensors(
+        self,
+        model: Rays | str | os.PathLike[str],
+        count: int | None = None,
+        worlds: Any = None,
+        on: Any = None,
+        body_indices: Any = None,
+        **settings: Any,
+    ) -> Sensors:
+        """Add `count` sensors of one model: `Rays`, a preset's name, a calibration file or a USD asset.
+
+        `worlds` gives each a world, whose bodies it then sees too. With `on`, a batch of bodies, sensor i rides body i,
+        or body `body_indices[i]`; it is in that body's world and does not see it. `settings` are those that a rig gives
+        a sensor, such as `xyz`, `rpy`, `rate_hz` or `farRangeM`.
+        """
+        self.wait_until_ready()
+        name = "Rays" if isinstance(model, Rays) else str(model)
+        start, offset = read_model(model, settings)
+        members = None
+        if on is not None:
+            if on not in self._posed or isinstance(on, Sensors):
+                raise SensorSimError(f"{name}: `on` must be bodies of this simulator, from add_bodies() or bodies()")
+            if worlds is not None:
+                raise SensorSimError(f"{name}: sensors on bodies are in their bodies' worlds, so leave `worlds` out")
+            body_indices = np.arange(len(on)) if body_indices is None else body_indices
+            count = len(body_indices) if count is None and np.ndim(body_indices) else count
+            members = indices(body_indices, count or 1, len(on), f"{name}: body_indices")
+        elif body_indices is not None:
+            raise SensorSimError(f"{name}: body_indices needs `on`, the bodies that it counts in")
+
+        batch = Sensors(self, 1 if count is None else count, worlds, name, on)
+        ridden = np.zeros(len(batch), np.int32)
+        if members is not None:
+            batch.worlds, ridden = on.worlds[members], on.first_body + members
+        viewers = np.column_stack([batch.worlds, ridden]) if ridden.any() or batch.worlds[0] != NO_WORLD else None
+        numbers = np.arange(self._sensor_count, self._sensor_count + len(batch), dtype=np.uint64)
+        seeds = numbers * _KEY_MIXER + np.uint64(random_key(self.seed, "batch"))
+        batch.tracer = start(
+            BatchSetup(self.scene, self.world, batch.pool, self.motion, seeds, batch.history, members, offset, viewers)
+        )
+        self._sensor_count += len(batch)
+        self._batches.append(batch)
+        self._posed += [batch] if on is None else []
+        return batch
+
+    def reset_ns(self, time_ns: int) -> None:
+        with self.lock:
+            super().reset_ns(time_ns)
+            self._restart(self.time_ns)
+
+    def seek_ns(self, time_ns: int) -> None:
+        with self.lock:
+            super().seek_ns(time_ns)
+            self._restart(0)
+
+    def _restart(self, since_ns: int) -> None:
+        for each in self._posed:
+            each.history.restart(self.time_ns)
+        for batch in self._batches:
+            batch.restart(since_ns)
+
+    def _advance(self, start_ns: int, end_ns: int, ready: bool) -> StepResult:
+        if not (self._batches or self.scene.sensor_paths or self._said_no_sensor):
+            self._said_no_sensor, layer = True, self.stage.GetRootLayer()
+            types = " or ".join(SENSOR_TYPES)
+            logger.error("%s has no sensor: no active %s prim, and no batch", layer.realPath or layer.identifier, types)
+        if not self._posed:
+            return super()._advance(start_ns, end_ns, ready)
+        for each in self._posed:
+            each.history.begin_step(start_ns, end_ns)
+        with reporting_memory():
+            scans = [batch.scan(start_ns, end_ns) for batch in self._batches]
+        result = super()._advance(start_ns, end_ns, ready)
+        for batch, scan in zip(self._batches, scans, strict=True):
+            batch.newest = scan
+        needs_ns = [batch.tracer.poses_needed_from_ns(end_ns) for batch in self._batches]
+        keep_from_ns = min([start_ns, *needs_ns, *(sensor.from_ns for sensor in self._sensors.sensors)])
+        for each in self._posed:
+            each.history.end_step(keep_from_ns)
+        return result

@@ -26,7 +26,7 @@ class DeviceTable:
         self._backend, self.rows = backend, len(table)
         self.count = padded(self.rows + 1)
         azimuth_deg, elevation_deg = _folded(table.azimuth_deg, table.elevation_deg)
-        order = _trace_order(azimuth_deg, elevation_deg)
+        order = trace_order(azimuth_deg, elevation_deg)
         columns = table.columns() | {"row": np.arange(self.rows)}
         self._receiver = columns.pop("receiver")
         aims = np.zeros(self.count, _AIM)
@@ -94,7 +94,7 @@ def _folded(azimuth_deg: NDArray, elevation_deg: NDArray) -> tuple[NDArray, NDAr
     return wrapped_deg(azimuth_deg + 180.0 * over_the_pole), elevation_deg
 
 
-def _trace_order(azimuth_deg: NDArray, elevation_deg: NDArray) -> NDArray[np.intp]:
+def trace_order(azimuth_deg: NDArray, elevation_deg: NDArray) -> NDArray[np.intp]:
     """Rows, such that each run of 32 is a roughly square patch of sky: its rays then walk the same tree nodes."""
     rows = len(azimuth_deg)
     if rows <= _PATCH_BEAMS:

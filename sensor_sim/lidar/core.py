@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import Literal
 
+from sensor_sim.lidar.batch import LidarBatch
 from sensor_sim.lidar.core_attributes import CORE, SHARED, TABLES
 from sensor_sim.lidar.core_firing import Emitters, Rotary, SolidState, range_windows_m
 from sensor_sim.lidar.core_settings import Settings, is_from_isaac
@@ -56,6 +57,7 @@ def read(authored: Authored) -> LidarProfile:
         firing=firing,
         lasers=emitters.lasers,
         rotary=settings.rotary,
+        steady=firing.steady,
         receivers=firing.receivers,
         max_returns=core.maxReturns,
         beam=_beam(core, firing.window_deg),
@@ -172,6 +174,7 @@ MODEL = Model(
     read=read,
     start=CoreLidar,
     group_size=group_size,
+    batch=LidarBatch,
     warnings=_warnings,
     channels=(
         *("Flags", "Coordinates", "Intensity", "TimeOffsetNs", "EmitterId", "ChannelId", "TickId", "EchoId"),

@@ -87,7 +87,7 @@ class SolidState:
     def __init__(self, emitters: Emitters) -> None:
         self._emitters = emitters
         self._firings: dict[int, Firing] = {}
-        self.receivers = slots_per_tick(emitters.core)
+        self.receivers, self.steady = slots_per_tick(emitters.core), len(emitters.states) == 1
 
     def __call__(self, scan: int) -> Firing:
         state = int(self._emitters.state_of(scan))
@@ -132,7 +132,7 @@ class Rotary:
         self._window = _Arc.between(core.validStartAzimuthDeg, core.validEndAzimuthDeg)
         has_roi = max(core.minAzimuthROI, core.maxAzimuthROI) < NO_ROI and any(s.isROIState for s in emitters.states)
         self._roi = _Arc.between(core.minAzimuthROI, core.maxAzimuthROI) if has_roi else None
-        self._steady = ticks_per_scan.denominator == 1 and not self._prism_turns
+        self.steady = ticks_per_scan.denominator == 1 and not self._prism_turns
         self._tables: dict[tuple, FiringTable] = {}
         self.receivers = math.ceil(ticks_per_scan) * slots_per_tick(core)
 
@@ -147,7 +147,7 @@ class Rotary:
     @property
     def _margin_deg(self) -> float:
         """How far outside the window a row of the table may be and still fire inside it."""
-        lag_deg = 360 if self._prism_turns else 0 if self._steady else 360 / float(self._ticks)
+        lag_deg = 360 if self._prism_turns else 0 if self.steady else 360 / float(self._ticks)
         return lag_deg + 6 * self._core.azimuthErrorStd
 
     @cached_property
@@ -155,7 +155,7 @@ class Rotary:
         return self._firing(0)
 
     def __call__(self, scan: int) -> Firing:
-        return self._only_firing if self._steady else self._firing(scan)
+        return self._only_firing if self.steady else self._firing(scan)
 
     def _firing(self, scan: int) -> Firing:
         first = math.ceil(scan * self._ticks)

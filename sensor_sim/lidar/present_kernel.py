@@ -14,6 +14,7 @@ from sensor_sim.compute import (
     i32,
     kernel,
     lane,
+    length,
     maximum,
     minimum,
     routine,
@@ -134,9 +135,15 @@ def _write_return(job: Presentation, slot: _Slot) -> None:
     records, output, valid = job.records, job.output, slot.valid
     index, echo = job.record_of(slot.tile, slot.beam), select(valid, slot.echo, 0)
     found = records.get(index, echo)
+    point = spread(Vec(found.range_m, 0.0, 0.0), index)
+    if output.Coordinates.size != 0 or (output.Range.size != 0 and job.beams.origin_m.size != 0):
+        point = _coordinates(job, slot, index, found.range_m)
+    if output.Range.size != 0:
+        range_m = length(point) if job.beams.origin_m.size != 0 else found.range_m
+        _put(output.Range, slot, select(valid, range_m, math.inf), True)
     if output.Coordinates.size != 0:
         missing = select(job.marks_misses, math.nan, 0.0)
-        point = select(valid, _coordinates(job, slot, index, found.range_m), Vec(missing, missing, missing))
+        point = select(valid, point, Vec(missing, missing, missing))
         if job.point_first:
             _store_rows(output.Coordinates, slot, point)
         else:

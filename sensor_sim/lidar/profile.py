@@ -105,6 +105,7 @@ class LidarProfile:
     firing: Callable[[int], Firing]  # of a scan index; it builds its tables on first use, and keeps them
     lasers: Lasers
     rotary: bool
+    steady: bool  # every scan fires alike
     receivers: int  # the rows of the dense output
     max_returns: int
     beam: Beam
@@ -115,6 +116,11 @@ class LidarProfile:
     partial: bool = False
     instant: bool = False
     receiver_patterns: Callable[[], NDArray] | None = None  # [receivers]: the pattern of a slot that did not fire
+
+    def delivery_ns(self, stamp_ns: int) -> int | None:
+        schedule, scan = self.schedule, self.schedule.scan_at(stamp_ns)
+        is_whole = not (self.partial or self.instant) and schedule.runs(scan) and schedule.start_ns(scan) == stamp_ns
+        return schedule.start_ns(scan + 1) if is_whole else None
 
 
 def collected_photons(power_w: float, pulse_ns: float, wavelength_nm: float, aperture_m: float) -> float:

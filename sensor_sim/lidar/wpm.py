@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from sensor_sim.lidar.batch import LidarBatch
 from sensor_sim.lidar.delivery import WpmLidar
 from sensor_sim.lidar.profile import (
     LIGHT_M_PER_NS,
@@ -51,6 +52,7 @@ def read(authored: Authored) -> LidarProfile:
         firing=patterns.firing,
         lasers=patterns.lasers,
         rotary=patterns.rotary,
+        steady=patterns.rotary or len(patterns.lasers.channel_ids) == 1,
         receivers=patterns.receivers,
         max_returns=values.maxReturns,
         beam=_beam(values),
@@ -179,6 +181,7 @@ MODEL = Model(
     read=read,
     start=WpmLidar,
     group_size=group_size,
+    batch=LidarBatch,
     channels=(
         "Coordinates",
         "Intensity",

@@ -47,9 +47,10 @@ COUNTS = {
     "TilePointCounts": Channel(np.uint64, "The number of returns of each tile"),
     "TilePointOffsets": Channel(np.uint64, "Where each tile's returns start, and where the last one's end"),
 }
-# What only `Scan.points` gives, for drivers' layouts.
+# What only `Scan.points` gives, for drivers' layouts and for batches.
 BEAM_CHANNELS = {
     "Row": Channel(np.int32, "The beam's row of the firing table"),
+    "Range": Channel(np.float32, "The distance of the return from the sensor in metres; inf for none"),
     "TooNear": Channel(np.uint8, "1 marks a beam that met an opaque surface within its minimum range"),
 }
 TENSORS = CHANNELS | COUNTS | BEAM_CHANNELS

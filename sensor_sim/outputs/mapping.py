@@ -1,5 +1,6 @@
 """Mapped outputs: named tensors and params that speak DLPack."""
 
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, IntEnum
@@ -11,6 +12,8 @@ from sensor_sim.compute.structs import address_of
 from sensor_sim.errors import SensorSimError
 from sensor_sim.outputs.channels import COUNTS, TENSORS
 from sensor_sim.outputs.memory import Tensors
+
+_NO_ORDERING = -1  # as DLPack's stream: the consumer orders its own work
 
 
 class Device(Enum):
@@ -70,6 +73,31 @@ class Tensor:
 
     def __dlpack_device__(self) -> Any:
         return self._array.__dlpack_device__()
+
+
+@dataclass(frozen=True, eq=False)
+class OrderedTensor(Tensor):
+    """A tensor that needs no mapping: a consumer's stream waits for it, and its memory's reuse for that stream."""
+
+    _tensors: Tensors
+
+    def __dlpack__(self, stream: int | None = None, **options: Any) -> Any:
+        view, tensors = self._array.view(), self._tensors
+        if not tensors.on_gpu:
+            weakref.finalize(view, id, tensors)
+            return view.__dlpack__(stream=stream, **options)
+        if (options.get("dl_device") or self.device) != self.device or options.get("copy"):
+            tensors.ready.synchronize()  # CuPy copies it on a stream of its own choice
+        if stream == _NO_ORDERING:
+            stream = None
+        else:
+            tensors.order_before(stream)
+        weakref.finalize(view, tensors.reuse_after, [stream]).atexit = False
+        return view.__dlpack__(stream=_NO_ORDERING, **options)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """A copy on the host, for `np.asarray`."""
+        return np.array(self._tensors.read(self.name), dtype).reshape(self.shape)
 
 
 class _Params(Mapping[str, Tensor]):

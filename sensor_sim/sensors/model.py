@@ -12,6 +12,7 @@ from sensor_sim.outputs import Frame, RenderVar
 from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.scene import Scene
 from sensor_sim.sensors.attributes import Attribute, Authored, Table
+from sensor_sim.sensors.batching import BatchSetup, BatchTracer
 from sensor_sim.sensors.reference import Mount, Reference
 from sensor_sim.sensors.schedule import Schedule
 from sensor_sim.trace import World
@@ -36,6 +37,9 @@ class Profile(Protocol):
 
     @property
     def axes(self) -> str: ...
+
+    def delivery_ns(self, stamp_ns: int) -> int | None:
+        """When the scan with this stamp is complete. None if there is none, or if stamps depend on the steps."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +136,7 @@ class Model:
     is_from_isaac: Callable[[Authored], bool] = lambda _: False  # by its older names; then its axes are guessed as ISO
     check_tiles: Callable[[Authored, Any, int], None] | None = None  # (prim, profile, tiles); None: no tiling
     group_size: Callable[[Any, int], int] | None = None  # (profile, tiles): how many products one sensor may run
+    batch: Callable[[BatchSetup, Any], BatchTracer] | None = None  # (setup, profile); None: no `add_sensors`
     warnings: Callable[[Authored], list[str]] = lambda _: []
     check_edit: Callable[[Authored, Any, Any], None] | None = None  # (edited prim, running profile, new profile)
 

@@ -42,6 +42,7 @@ class PoseHistory:
         self._committed = 0  # the entries of the steps that succeeded
         self._pending: _Entry | None = None
         self._restarts = True  # the next poses are a jump from nowhere
+        self.since_ns = 0  # the start of the step that brought the first poses
         self._job = Intake()
         # A GPU reports bad poses into host memory. Steps take turns, as each reads the report of the one before.
         self._refused = list(backend.pinned((2, len(_REFUSALS)), np.int32))
@@ -99,6 +100,7 @@ class PoseHistory:
         entries, pending = self._entries, self._pending
         del entries[self._committed :]
         if pending and self._restarts:
+            self.since_ns = self.since_ns if entries else start_ns
             entries.clear()
             self._committed = 0
         if pending or entries:
@@ -118,7 +120,7 @@ class PoseHistory:
     def restart(self, now_ns: int) -> None:
         """For when the clock jumps: the members stand where they are, and their next poses are a jump."""
         self._entries = [entry._replace(time_ns=now_ns) for entry in self._entries[: self._committed][-1:]]
-        self._committed, self._restarts = len(self._entries), True
+        self._committed, self._restarts, self.since_ns = len(self._entries), True, 0
 
     def steps_within(self, start_ns: int, end_ns: int) -> int:
         """Into how many stretches of steady motion a window falls."""

@@ -30,7 +30,7 @@ from sensor_sim.compute import (
     sqrt,
     xyz,
 )
-from sensor_sim.compute.poses import Pose, Quaternion, from_quaternion, slerp, store_pose
+from sensor_sim.compute.poses import Pose, Quaternion, compose, from_quaternion, load_pose, slerp, store_pose
 from sensor_sim.compute.structs import buffer_at
 
 RECORD_SIZE = 8
@@ -164,6 +164,22 @@ def sample(track: PoseTrack, member: Value, time_ns: Value) -> Sample:
         position = lerp(xyz(start.quad(2 * member)), position, fraction)
         quaternion = slerp(start.quad(2 * member + 1), quaternion, fraction)
     return Sample(from_quaternion(quaternion, position), _last_jump_ns(place[3]))
+
+
+class Mounting(Struct):
+    """Sensors that are fixed to the members of a track."""
+
+    track = Nested(PoseTrack)
+    carriers = Input(np.int32)  # each sensor's; empty if sensor i is on member i
+    offset = Input(np.float64)  # [3, 4]: from a sensor's frame to its member's
+
+
+@routine
+def sample_mounted(mounting: Mounting, sensor: Value, time_ns: Value) -> Sample:
+    """One sensor at an int64 time."""
+    member = mounting.carriers[sensor] if mounting.carriers.size != 0 else sensor
+    pose, last_jump_ns = sample(mounting.track, member, time_ns)
+    return Sample(compose(pose, load_pose(mounting.offset, 0)), last_jump_ns)
 
 
 class Sampling(Struct):

@@ -36,7 +36,7 @@ def _meaning(model: Model, authored: Authored, profile: Profile) -> Hashable:
 
 def _hashable(item: tuple[str, Any]) -> Hashable:
     name, value = item
-    if isinstance(value, str | int | float):
-        return name, type(value), value
+    if isinstance(value, str | int | float | list | tuple):
+        return name, repr(value)
     array = np.asarray(value)
     return name, array.dtype, array.shape, array.tobytes() if array.dtype != object else repr(value)

@@ -73,6 +73,11 @@ class Schedule:
         """The scan in progress at a time, or scan 0 before it starts."""
         return max(0, self.first_from(time_ns + 1) - 1)
 
+    def last_ended(self, time_ns: int) -> int:
+        """The last scan that has run to its end by a time, or -1."""
+        scan = self.first_from(time_ns + 1) - 2
+        return max(-1, scan if self.limit is None else min(scan, self.limit - 1))
+
     def runs(self, scan: int) -> bool:
         return self.limit is None or scan < self.limit
 

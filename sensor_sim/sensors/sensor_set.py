@@ -38,12 +38,11 @@ class SensorSet:
     again as soon as it is in phase with its like.
     """
 
-    def __init__(self, common: Setup, seed: int, keys: Iterable[str] | None, extra_channels: Iterable[str]) -> None:
+    def __init__(self, common: Setup, seed: int, keys: set[str] | None, extra_channels: set[str]) -> None:
         """`common` holds what all sensors share."""
         self._common, self._seed = common, seed
         self._scene = scene = common.scene
-        self._keys = None if keys is None else _names(keys)
-        self._extra_channels = _names(extra_channels)
+        self._keys, self._extra_channels = keys, extra_channels
         self._listener = EditListener(scene.stage)
         self._listed: tuple[tuple[str, ...], ...] = ()
         self._revision: int | None = None
@@ -226,7 +225,3 @@ def _log_isaac_axes(product: Product) -> None:
         logger.log(
             logging.WARNING if guessed else logging.INFO, message, product.accepted.path, _AXES_IN_WORDS[axes], axes
         )
-
-
-def _names(names: Iterable[str]) -> set[str]:
-    return {names} if isinstance(names, str) else set(map(str, names))

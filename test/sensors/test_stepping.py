@@ -123,8 +123,8 @@ def test_sensors_may_come_and_go_while_it_runs(device, caplog):
     stage = new_stage()
     add_room(stage)
     sim = Simulator(stage, device)
-    assert "has no sensor" in caplog.text
     assert sim.step(0.05) == {}
+    assert "has no sensor" in caplog.text
     lidar = add_lidar(stage)
     assert starts(sim.step(0.15)) == [0.1]
     lidar.SetActive(False)

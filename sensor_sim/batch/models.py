@@ -1,0 +1,61 @@
+"""From what `add_sensors` is given to what traces the batch."""
+
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from pxr import Usd, UsdGeom
+
+from sensor_sim import rigid
+from sensor_sim.batch.rays import Rays, RaysBatch
+from sensor_sim.errors import SensorSimError
+from sensor_sim.rig import Rig
+from sensor_sim.rig.settings import SensorSettings
+from sensor_sim.rig.values import fill
+from sensor_sim.rigid import Floats
+from sensor_sim.scene import Scene
+from sensor_sim.sensors.batching import BatchSetup, BatchTracer
+from sensor_sim.sensors.products import find_products
+from sensor_sim.sensors.reference import Mount
+
+_NAME = "sensors"
+_ONLY_IN_A_RIG = frozenset(("parent", "ignore", "layout", "topic", "frame_id", "reliability", "depth"))
+
+
+def read_model(
+    model: Rays | str | os.PathLike[str], settings: Mapping[str, Any]
+) -> tuple[Callable[[BatchSetup], BatchTracer], Floats]:
+    """What starts a batch of a model, and the pose of each sensor in the frame that it is posed by.
+
+    `settings` are those that a rig gives one sensor, such as `xyz`, `rate_hz` or an attribute.
+    """
+    if isinstance(model, Rays):
+        if unknown := settings.keys() - {"xyz", "rpy"}:
+            raise SensorSimError(f"Rays take the settings xyz and rpy, but not {unknown.pop()}")
+        mount = fill(SensorSettings, settings)
+        return partial(RaysBatch, rays=model), rigid.from_xyz_rpy(mount.xyz, mount.rpy)
+    if not isinstance(model, str | os.PathLike):
+        raise SensorSimError(f"a sensor model is a preset's name, a file or Rays, not {model!r:.100}")
+
+    rig = Rig.read({_NAME: {**settings, "model": model}})
+    if unknown := settings.keys() & _ONLY_IN_A_RIG:
+        raise SensorSimError(f"a batch has no setting {unknown.pop()}")
+    stage = empty_stage()
+    rig.mount(stage)
+    scene = Scene(stage)
+    product = next(product for product in find_products(scene).values() if product.model)
+    if product.profile is None or product.model is None:
+        raise SensorSimError(f"{model}: {product.errors[-1].rpartition('; ')[0]}")
+    start, profile = product.model.batch, product.profile
+    if start is None:
+        raise SensorSimError(f"{model}: a {product.model.name} cannot run in a batch")
+    return lambda setup: start(setup, profile), Mount(scene, product.sensor_paths, profile.axes).poses([0])[0, 0]
+
+
+def empty_stage() -> Usd.Stage:
+    """A stage in memory, in metres with Z up."""
+    stage = Usd.Stage.CreateInMemory()
+    UsdGeom.SetStageMetersPerUnit(stage, 1)
+    UsdGeom.SetStageUpAxis(stage, "Z")
+    return stage

@@ -1,0 +1,106 @@
+"""A batch of like sensors, as the application holds it."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from sensor_sim.batch.posed import Posed
+from sensor_sim.engine import Engine
+from sensor_sim.errors import SensorSimError
+from sensor_sim.outputs.channels import TENSORS
+from sensor_sim.outputs.mapping import OrderedTensor
+from sensor_sim.outputs.memory import Layout, Pool, Tensors
+from sensor_sim.rigid import Floats
+from sensor_sim.sensors.batching import BatchScan, BatchTracer
+
+_MISSES = {"Range": np.inf, "Coordinates": np.nan}
+
+logger = logging.getLogger(__name__)
+
+
+class Sensors(Posed):
+    """Like sensors that are traced in one launch. Their tensors hold the newest whole scan, or misses before the first.
+
+    Each tensor is on the simulator's device and speaks DLPack. What is made from it keeps its values through later
+    steps.
+    """
+
+    tracer: BatchTracer
+
+    def __init__(self, engine: Engine, count: int, worlds: Any, name: str, carrier: Posed | None) -> None:
+        """Sensors that ride the members of a `carrier` take its poses."""
+        super().__init__(engine, count, worlds, name)
+        self.pool, self._carrier = Pool(engine.backend), carrier
+        if carrier:
+            self.history = carrier.history
+        else:
+            self.pool.stream = self.history.stream  # one stream needs no waits between its poses and its scans
+        self._since_ns, self._warned = engine.time_ns, False
+        self.newest: BatchScan | None = None
+
+    def set_poses(self, positions: Any, quaternions: Any = None, scalar_first: bool = False, jump: Any = False) -> None:
+        if self._carrier:
+            raise SensorSimError(f"{self.name}: these sensors ride {self._carrier.name}, so set the bodies' poses")
+        super().set_poses(positions, quaternions, scalar_first, jump)
+
+    @property
+    def ranges(self) -> OrderedTensor:
+        """Metres as float32 [count, beams]; inf for a miss."""
+        return self._tensor("Range", "ranges")
+
+    @property
+    def points(self) -> OrderedTensor:
+        """Metres as float32 [count, beams, 3], in the sensor's frame as each beam fired; NaN for a miss."""
+        return self._tensor("Coordinates", "points")
+
+    @property
+    def instance_ids(self) -> OrderedTensor:
+        """The object that each beam hit, as uint32 [count, beams]; 0 for a miss."""
+        return self._tensor("InstanceId", "instance_ids")
+
+    @property
+    def intensity(self) -> OrderedTensor:
+        """A lidar's intensity as float32 [count, beams]; 0 for a miss."""
+        return self._tensor("Intensity", "intensity")
+
+    @property
+    def directions(self) -> Floats | None:
+        """The newest scan's beams as unit vectors [beams, 3] in the sensor's frame, on the host. A radar has none."""
+        return self.tracer.directions(self.timestamp_ns)
+
+    @property
+    def timestamp_ns(self) -> int | None:
+        """The newest scan's stamp, or None before the first."""
+        return self.newest and self.newest.timestamp_ns
+
+    def channel(self, name: str) -> OrderedTensor:
+        """Any of the model's tensors by its channel's name, such as a radar's `RadialVelocityMs`."""
+        return self._tensor(name, name)
+
+    def scan(self, start_ns: int, end_ns: int) -> BatchScan | None:
+        """Queue a step's work, and give what `newest` is to be once the whole step has succeeded."""
+        if self.history.is_posed:
+            return self.tracer.scan(self._since_ns, start_ns, end_ns) or self.newest
+        if not self._warned:
+            self._warned = True
+            logger.warning("%s: every beam is a miss until set_poses is called", self.name)
+        return None
+
+    def restart(self, since_ns: int) -> None:
+        """Drop the newest scan, and every scan that begins before a time."""
+        self._since_ns, self.newest = since_ns, None
+
+    def _tensor(self, channel: str, name: str) -> OrderedTensor:
+        if channel not in self.tracer.channels:
+            raise SensorSimError(f"{self.name}: the model gives no {name}; it has {', '.join(self.tracer.channels)}")
+        shape = len(self), *TENSORS[channel].shape(self.tracer.beams)
+        with self._engine.lock:
+            tensors = self.newest.tensors(channel) if self.newest else self._misses(channel, shape)
+        return OrderedTensor(channel, tensors[channel].reshape(shape), tensors)
+
+    def _misses(self, channel: str, shape: tuple[int, ...]) -> Tensors:
+        values = np.full(shape, _MISSES.get(channel, 0), TENSORS[channel].dtype)
+        tensors = self.pool.upload(Layout({channel: (values.dtype, shape)}), **{channel: values})
+        tensors.ready = self.pool.stream.record()
+        return tensors
