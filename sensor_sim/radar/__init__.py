@@ -5,5 +5,6 @@
 ranks them and writes the tensors.
 
 `arguments` declares the kernels' structs, `pipeline` lists their launches, and a `scanner` queues them after the one of
-`placement`. `model` runs the scan cycle. Radars share their tables and memory in a `workspace`.
+`placement`. `model` runs the scan cycle of a radar on the stage, and `batch` that of `add_sensors`. All share their
+tables and memory in a `workspace`.
 """

@@ -10,7 +10,7 @@ import numpy as np
 
 from sensor_sim.compute import Array, Field, Input, Nested, Struct, Value, Vec, bits_of
 from sensor_sim.outputs.channels import tensor_struct
-from sensor_sim.sensors.pose_kernels import PoseTrack
+from sensor_sim.sensors.pose_kernels import Mounting
 from sensor_sim.trace import View
 
 CHANNELS = ("Coordinates", "RCS", "RadialVelocityMs", "TimeOffsetNs", "Flags")
@@ -111,6 +111,10 @@ class Output(tensor_struct(("Counts", *CHANNELS, *REQUESTED_CHANNELS))):  # type
     SensorPoints = Array(np.float32)  # and in the sensor's
 
 
+class BatchOutput(tensor_struct(("Range", "Coordinates", "RCS", "RadialVelocityMs", *REQUESTED_CHANNELS))):  # type: ignore[misc]
+    """A batch's tensors, with MAX_DETECTIONS entries for each radar."""
+
+
 def _sensor_vector(quad: int) -> Any:
     return property(lambda job: Vec(*(job.sensor[4 * quad + axis] for axis in range(3))))
 
@@ -120,7 +124,6 @@ class Job(Struct):
 
     cube = Nested(Cube)
     scene = Nested(View)
-    scan_key = Field(np.uint64)  # of the noise
     worst = Array(np.int32)  # the highest KEPT and LOST tallies so far
     materials = Input(np.float32)  # [surfaces, 8]
     has_panes = Field(bool)  # whether any of them transmits
@@ -145,17 +148,16 @@ class ProductJob(Job):
     pose_rate_mps = Field(np.float64, 3)
     transform = Field(np.float64, 12)  # the sensor's frame to the presented one
     spherical = Field(bool)
+    noise_key = Field(np.uint64)
     output = Nested(Output)
 
 
 class BatchJob(Job):
-    """The scans of a batch's radars, one after another. Each output is [radars, MAX_DETECTIONS]."""
+    """The scans of a batch's radars, one after another."""
 
-    track = Nested(PoseTrack)
-    time_ns = Field(np.int64)
+    mounting = Nested(Mounting)
+    scan = Field(np.int64)
+    time_ns = Field(np.int64)  # of the acquisition
+    seeds = Input(np.uint64)  # [radars]
     cursor = Array(np.int32)  # [1]: the radar that scans next
-    ranges = Array(np.float32)
-    points = Array(np.float32)  # with a last axis of 3
-    radial_velocities = Array(np.float32)
-    rcs = Array(np.float32)
-    instance_ids = Array(np.uint32)
+    output = Nested(BatchOutput)

@@ -9,9 +9,10 @@ from sensor_sim.outputs import Frame, RenderVar
 from sensor_sim.outputs.memory import Pool
 from sensor_sim.radar.arguments import CHANNELS, REQUESTED_CHANNELS, ProductJob
 from sensor_sim.radar.attributes import OLDER_TABLE, RADAR_TABLE, SCAN_TABLE, SHARED_TABLE
+from sensor_sim.radar.batch import RadarBatch
 from sensor_sim.radar.output.presentation import present
 from sensor_sim.radar.output.scan import LAYOUT, RadarScan, output_into
-from sensor_sim.radar.placement import DOPPLER_SAMPLES_NS, place_product, steady_velocity
+from sensor_sim.radar.placement import DOPPLER_NS, DOPPLER_SAMPLES_NS, place_product, steady_velocity
 from sensor_sim.radar.profile import RadarProfile, is_from_isaac, read_profile
 from sensor_sim.radar.scanner import Scanner
 from sensor_sim.sensors.model import NEVER_NS, Modality, Model, Sensor, Setup
@@ -36,8 +37,8 @@ class Radar(Sensor):
         self._take_profile(profile)
 
     def _take_profile(self, profile: RadarProfile) -> None:
-        setup, stream = self.setup, self._pool.stream
-        self._scanner = Scanner(setup.paths[0], setup, profile, stream, ProductJob(), place_product, present)
+        setup, ends = self.setup, (place_product, present)
+        self._scanner = Scanner(setup.paths[0], setup.scene, setup.world, self._pool, profile, ProductJob(), ends)
 
     def retune(self, profile: RadarProfile, now_ns: int, presentation_only: bool) -> None:
         """Every accepted edit restarts the cycle."""
@@ -59,14 +60,9 @@ class Radar(Sensor):
         self._await(first)
 
     def seek(self, now_ns: int) -> None:
-        schedule = self.profile.schedule
-        longest_ns = max(scan.values.timeOffsetUsec for scan in self.profile.scans) * 1000
-        if schedule.first_from(now_ns) < self._first:
+        if self.profile.schedule.first_from(now_ns) < self._first:
             self._first = 0
-        scan = max(schedule.scan_at(now_ns - longest_ns - 1), self._first)
-        while self._due_ns(scan) <= now_ns:
-            scan += 1
-        self._await(scan)
+        self._await(self.profile.next_scan(now_ns, self._first))
 
     def step(self, start_ns: int, end_ns: int) -> list[Frame]:
         frames = []
@@ -78,22 +74,12 @@ class Radar(Sensor):
 
     def _await(self, scan: int) -> None:
         self._next, self.from_ns = scan, self.profile.schedule.start_ns(scan)
-        self.due_ns = self._due_ns(scan) if self.profile.schedule.runs(scan) else NEVER_NS
-
-    def _acquisition_ns(self, scan: int) -> int:
-        schedule = self.profile.schedule
-        if not schedule.rate_is_set:
-            return schedule.start_ns(scan + 1)
-        index, _ = self.profile.firing(scan - self._first)
-        return int(schedule.start_ns(scan) + self.profile.scans[index].values.timeOffsetUsec * 1000)
-
-    def _due_ns(self, scan: int) -> int:
-        """A step holds the instants before its end, but for the one that ends a capture of unset rate."""
-        return self._acquisition_ns(scan) + (1 if self.profile.schedule.rate_is_set else 0)
+        self.due_ns = self.profile.due_ns(scan, self._first) if self.profile.schedule.runs(scan) else NEVER_NS
 
     def _fire(self, scan: int, step_start_ns: int, step_end_ns: int) -> Frame:
         """The frame's window is the part of the step that lies in the scan's period, or holds its acquisition."""
-        schedule, time_ns, firing = self.profile.schedule, self._acquisition_ns(scan), scan - self._first
+        schedule, firing = self.profile.schedule, scan - self._first
+        time_ns = self.profile.acquisition_ns(scan, self._first)
         start_ns = min(max(step_start_ns, schedule.start_ns(scan)), time_ns)
         end_ns = min(step_end_ns, max(schedule.start_ns(scan + 1), self.due_ns))
         poses = self.mount.poses(np.concatenate([(start_ns, end_ns), time_ns + DOPPLER_SAMPLES_NS]))[0]
@@ -101,9 +87,10 @@ class Radar(Sensor):
         setup, reference, job, tensors = self.setup, self.profile.reference, self._scanner.job, self._pool.take(LAYOUT)
         job.pose, job.pose_rate_mps = poses[2].ravel(), steady_velocity(poses[2:, :, 3])
         job.transform, job.spherical = reference.transforms(poses[2]).ravel(), reference.spherical
-        job.scan_key, job.output = random_key(setup.seeds[0], scan), output_into(tensors.block)
-        self._scanner.look(setup, time_ns)
-        tensors.ready = self._scanner.run(firing)
+        job.noise_key, job.output = random_key(setup.seeds[0], scan), output_into(tensors.block)
+        until_ns = time_ns + DOPPLER_NS if setup.motion else time_ns
+        view = setup.world.view(self._pool.stream, time_ns, until_ns, setup.ignored_paths)
+        tensors.ready = self._scanner.run(view, firing)
 
         frame_id = scan + self._frame_shift
         self._frame_ids[setup.paths[0]] = frame_id + 1
@@ -118,6 +105,7 @@ MODEL = Model(
     tables=(SHARED_TABLE, RADAR_TABLE, SCAN_TABLE, OLDER_TABLE, OWN_TABLE),
     read=read_profile,
     start=Radar,
+    batch=RadarBatch,
     channels=CHANNELS,
     requested_channels=REQUESTED_CHANNELS,
     is_from_isaac=is_from_isaac,

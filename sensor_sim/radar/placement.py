@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from sensor_sim.compute import Value, Vec, f32, f64, formula, from_bits, i32, i64, kernel, random_bits, select, u64
+from sensor_sim.compute import Value, Vec, f32, f64, formula, from_bits, i32, kernel, random_bits, select, u64
 from sensor_sim.compute.poses import Pose, transposed
 from sensor_sim.radar.arguments import BatchJob, Job, ProductJob
 from sensor_sim.rigid import Floats
 from sensor_sim.scene.jumps import ABRUPT, FAST_M_S, SHORTEST_M
-from sensor_sim.sensors.pose_kernels import sample
+from sensor_sim.sensors.pose_kernels import sample_mounted
 
 DOPPLER_NS = 1_000_000  # velocities are the means over this long after the acquisition
 _INTERVALS = 16
@@ -40,16 +40,17 @@ def _given_pose(job: ProductJob) -> Pose:
 
 @kernel()
 def place_product(job: ProductJob, index: Value) -> None:
-    _store(job, _given_pose(job), job.pose_rate_mps, i32(0), job.scan_key)
+    _store(job, _given_pose(job), job.pose_rate_mps, i32(0), job.noise_key)
 
 
 @kernel()
 def place_next_member(job: BatchJob, index: Value) -> None:
     member = job.cursor[0]
     job.cursor[0] = member + 1
-    now, later = sample(job.track, member, job.time_ns), sample(job.track, member, job.time_ns + i64(DOPPLER_NS))
+    now = sample_mounted(job.mounting, member, job.time_ns)
+    later = sample_mounted(job.mounting, member, job.time_ns + DOPPLER_NS)
     steady = now.last_jump_ns == later.last_jump_ns
     velocity_mps = (later.pose.position - now.pose.position) * select(steady, 1e9 / DOPPLER_NS, 0)
     has_landed = ~steady & (later.last_jump_ns <= job.time_ns)  # a jump holds from the very start of its step
-    low, high = random_bits(job.scan_key, member, 0)
+    low, high = random_bits(job.seeds[member], job.scan, job.scan >> 32)
     _store(job, select(has_landed, later.pose, now.pose), velocity_mps, member, u64(high) << 32 | u64(low))

@@ -83,6 +83,28 @@ class RadarProfile:
         """`scanIdx` and `cycleCnt` of a firing, counted from the cycle's start."""
         return number % len(self.scans), number // len(self.scans)
 
+    def acquisition_ns(self, scan: int, first: int) -> int:
+        """The instant that a scan measures, in a cycle that started with scan `first`."""
+        if not self.schedule.rate_is_set:
+            return self.schedule.start_ns(scan + 1)
+        index, _ = self.firing(scan - first)
+        return int(self.schedule.start_ns(scan) + self.scans[index].values.timeOffsetUsec * 1000)
+
+    def due_ns(self, scan: int, first: int) -> int:
+        """The time that a step must reach to deliver a scan: past its acquisition, unless that ends a capture."""
+        return self.acquisition_ns(scan, first) + (1 if self.schedule.rate_is_set else 0)
+
+    def earliest_pending(self, now_ns: int) -> int:
+        """A scan before which all are delivered at a time, wherever the cycle started."""
+        return self.schedule.scan_at(now_ns - max(scan.values.timeOffsetUsec for scan in self.scans) * 1000 - 1)
+
+    def next_scan(self, now_ns: int, first: int) -> int:
+        """The first scan that is not delivered at a time, in a cycle that started with scan `first`."""
+        scan = max(self.earliest_pending(now_ns), first)
+        while self.due_ns(scan, first) <= now_ns:
+            scan += 1
+        return scan
+
     def delivery_ns(self, stamp_ns: int) -> int | None:
         """When the scan with this stamp is complete. None if there is none, or if its stamps depend on the steps."""
         offsets_ns = {scan.values.timeOffsetUsec * 1000 for scan in self.scans}

@@ -2,15 +2,16 @@
 
 from typing import Generic, TypeVar
 
-from sensor_sim.compute import Event, Stream
+from sensor_sim.compute import Event
 from sensor_sim.compute.kernels import Kernel
+from sensor_sim.outputs.memory import Pool
 from sensor_sim.radar import pipeline
 from sensor_sim.radar.arguments import MAX_DETECTIONS, Job
 from sensor_sim.radar.output.losses import Losses
-from sensor_sim.radar.placement import DOPPLER_NS
 from sensor_sim.radar.profile import RadarProfile
 from sensor_sim.radar.workspace import Workspace
-from sensor_sim.sensors.model import Setup
+from sensor_sim.scene import Scene
+from sensor_sim.trace import View, World
 from sensor_sim.trace.bounds import instance_count
 
 _RADARS_IN_A_RUN = 64  # a GPU replays their launches as one graph
@@ -21,9 +22,18 @@ J = TypeVar("J", bound=Job)
 class Scanner(Generic[J]):
     """The caller fills what its kind of `job` adds. `ends` are the kernels that place a radar and write its output."""
 
-    def __init__(self, name: str, setup: Setup, profile: RadarProfile, stream: Stream, job: J, *ends: Kernel) -> None:
-        self.job, self._profile, self._stream, self._ends = job, profile, stream, ends
-        self._workspace, self._losses = Workspace.join(self, setup), Losses(name, setup.backend)
+    def __init__(
+        self,
+        name: str,
+        scene: Scene,
+        world: World,
+        pool: Pool,
+        profile: RadarProfile,
+        job: J,
+        ends: tuple[Kernel, Kernel],
+    ) -> None:
+        self.job, self._scene, self._stream, self._profile, self._ends = job, scene, pool.stream, profile, ends
+        self._workspace, self._losses = Workspace.join(self, world, pool.backend), Losses(name, pool.backend)
         self.tables = self._workspace.tables(profile)
         job.worst = self._losses.worst
 
@@ -35,20 +45,15 @@ class Scanner(Generic[J]):
                 kernels = [kernel for kernel, _ in pipeline.launches(self._profile, config, self.job.cube, 0)]
                 self._stream.run(self.job, [(kernel, 0) for kernel in (*self._ends, *kernels)])
 
-    def look(self, setup: Setup, time_ns: int) -> None:
-        """Give the job the scene as it is at an acquisition."""
-        end_ns = time_ns + DOPPLER_NS if setup.motion else time_ns
-        self.job.scene = setup.world.view(self._stream, time_ns, end_ns, setup.ignored_paths)
-        self.job.materials, self.job.has_panes = self.tables.materials(setup.scene.surfaces)
-
-    def run(self, firing: int, radars: int = 1) -> Event:
-        """Queue one firing of the cycle for each radar in turn."""
+    def run(self, view: View, firing: int, radars: int = 1) -> Event:
+        """Queue one firing of the cycle for each radar in turn, in the scene as it is at the acquisition."""
         job, stream, (place, present) = self.job, self._stream, self._ends
         config = self._profile.scans[self._profile.firing(firing)[0]]
-        job.grid_rays = pipeline.grid_rays(config)
+        job.scene, job.grid_rays = view, pipeline.grid_rays(config)
+        job.materials, job.has_panes = self.tables.materials(self._scene.surfaces)
         with self._workspace.scratch(stream) as scratch:
             scratch.lend(job, self.tables.cube_sizes, self.tables.settings(firing))
-            middle = pipeline.launches(self._profile, config, job.cube, instance_count(job.scene))
+            middle = pipeline.launches(self._profile, config, job.cube, instance_count(view))
             launches = [(place, 1), *middle, (present, MAX_DETECTIONS)]
             for first in range(0, radars, _RADARS_IN_A_RUN):
                 ready = stream.run(job, launches * min(radars - first, _RADARS_IN_A_RUN))

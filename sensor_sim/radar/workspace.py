@@ -14,8 +14,7 @@ from sensor_sim.radar.arguments import SENSOR_QUADS, Cube, Job, Settings
 from sensor_sim.radar.profile import RadarProfile
 from sensor_sim.radar.propagation.aiming import MAX_TARGETS
 from sensor_sim.radar.settings.tables import at_entry, material_table, scan_settings, to_turns
-from sensor_sim.sensors.model import Setup
-from sensor_sim.trace import View
+from sensor_sim.trace import View, World
 from sensor_sim.trace.bounds import instance_count
 
 GPU_SCANS_AT_ONCE = 2  # one radar's rays fill a GPU, but its last few and its small kernels leave room for another's
@@ -90,9 +89,9 @@ class Workspace:
         self._kinds = 0  # how many tables there were when the sizes were worked out; 0 after a new one
 
     @staticmethod
-    def join(radar: object, setup: Setup) -> "Workspace":
+    def join(radar: object, world: World, backend: Backend) -> "Workspace":
         """The workspace of a radar's simulator."""
-        workspace = _workspaces.setdefault(id(setup.world), Workspace(setup.backend))
+        workspace = _workspaces.setdefault(id(world), Workspace(backend))
         workspace._radars.add(radar)
         return workspace
 

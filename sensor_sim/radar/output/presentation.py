@@ -21,7 +21,7 @@ from sensor_sim.compute import (
 )
 from sensor_sim.compute.spherical import spherical_deg
 from sensor_sim.outputs.frames import VALID
-from sensor_sim.radar.arguments import KEPT, LOST, MAX_DETECTIONS, BatchJob, Cube, Job, ProductJob
+from sensor_sim.radar.arguments import KEPT, LOST, MAX_DETECTIONS, BatchJob, BatchOutput, Cube, Job, Output, ProductJob
 from sensor_sim.radar.processing.cube import cos_from_sin
 from sensor_sim.radar.processing.detection import MEASUREMENT_DRAW, normals, outranks, peak_count
 
@@ -55,6 +55,16 @@ def _noisy(cube: Cube, peak: Value) -> tuple[Vec, Value]:
 
 
 @formula
+def _write_measures(
+    cube: Cube, output: Output | BatchOutput, entry: Value, peak: Value, velocity_mps: Value, valid: Value, miss: float
+) -> None:
+    instance_id, class_id, ghost, rcs_bits = cube.peak_labels.quad(peak)
+    output.RCS[entry], output.RadialVelocityMs[entry] = select(valid, (from_bits(rcs_bits), velocity_mps), (miss, miss))
+    for tensor, label in ((output.InstanceId, instance_id), (output.ClassId, class_id), (output.Ghost, ghost)):
+        tensor[entry] = select(valid, label, 0)
+
+
+@formula
 def _write(job: ProductJob, slot: Value, count: Value) -> None:
     cube, output, valid = job.cube, job.output, slot < count
     peak = select(valid, cube.winners[slot], 0)
@@ -65,18 +75,8 @@ def _write(job: ProductJob, slot: Value, count: Value) -> None:
         output.Coordinates[axis * MAX_DETECTIONS + slot] = select(valid, coordinate, 0)
         output.Points[3 * slot + axis] = select(valid, point[axis], 0)
         output.SensorPoints[3 * slot + axis] = select(valid, sensor_point[axis], 0)
-
-    instance_id, class_id, ghost, rcs_bits = cube.peak_labels.quad(peak)
-    for tensor, value in (
-        (output.RCS, from_bits(rcs_bits)),
-        (output.RadialVelocityMs, velocity_mps),
-        (output.TimeOffsetNs, 0),
-        (output.Flags, VALID),
-        (output.InstanceId, instance_id),
-        (output.ClassId, class_id),
-        (output.Ghost, ghost),
-    ):
-        tensor[slot] = select(valid, value, 0)
+    output.TimeOffsetNs[slot], output.Flags[slot] = 0, select(valid, VALID, 0)
+    _write_measures(cube, output, slot, peak, velocity_mps, valid, 0)
 
 
 @formula
@@ -97,16 +97,13 @@ def present(job: ProductJob, slot: Value) -> None:
 
 @formula
 def _write_row(job: BatchJob, slot: Value, count: Value) -> None:
-    cube, valid, entry = job.cube, slot < count, job.viewer * MAX_DETECTIONS + slot
+    cube, output, valid, entry = job.cube, job.output, slot < count, job.viewer * MAX_DETECTIONS + slot
     peak = select(valid, cube.winners[slot], 0)
     point, velocity_mps = _noisy(cube, peak)
-    instance_id, _, _, rcs_bits = cube.peak_labels.quad(peak)
-    job.ranges[entry] = select(valid, length(point), math.inf)
-    job.radial_velocities[entry] = select(valid, velocity_mps, math.nan)
-    job.rcs[entry] = select(valid, from_bits(rcs_bits), math.nan)
-    job.instance_ids[entry] = select(valid, instance_id, 0)
+    output.Range[entry] = select(valid, length(point), math.inf)
     for axis in range(3):
-        job.points[3 * entry + axis] = select(valid, point[axis], math.nan)
+        output.Coordinates[3 * entry + axis] = select(valid, point[axis], math.nan)
+    _write_measures(cube, output, entry, peak, velocity_mps, valid, math.nan)
 
 
 @kernel(grain=MAX_DETECTIONS)
