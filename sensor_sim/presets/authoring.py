@@ -15,12 +15,13 @@ from sensor_sim.lidar import core
 from sensor_sim.lidar.core_attributes import CORE, SCHEMA, STATES
 from sensor_sim.lidar.core_settings import Settings
 from sensor_sim.lidar.importers import read_calibration
+from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.scene import open_stage
-from sensor_sim.scene.tree import SENSOR_TYPES
 from sensor_sim.sensors.attributes import Authored
-from sensor_sim.sensors.model import model_of
+from sensor_sim.sensors.model import Modality, model_of
 
 USD_SUFFIXES = ".usd", ".usda", ".usdc", ".usdz"
+_FASTEST_MOTOR_HZ = 100  # and the slowest motors turn at more rpm than this
 _LEVEL_DEG = {"Z": (90, 0, -90), "Y": (0, -90, 0)}  # turns camera axes to look along +X, by the stage's up axis
 
 logger = logging.getLogger(__name__)
@@ -91,6 +92,12 @@ def _at_rate(authored: Authored, rate_hz: float | None, name: str) -> dict[str, 
     if authored.type_name not in SENSOR_TYPES:
         raise SensorSimError(f"{name}: its default prim is not a sensor, so set frameRate on the sensor itself")
     model = model_of(authored)
+    own_hz = 1e9 / float(model.read(authored).schedule.period_ns)
+    if model.modality == Modality.LIDAR and rate_hz > max(_FASTEST_MOTOR_HZ, 2 * own_hz):
+        raise SensorSimError(
+            f"{name}: the rate is in Hz, and {rate_hz:g} is far above this lidar's {own_hz:g}; "
+            f"for {rate_hz:g} rpm write {rate_hz / 60:g}"
+        )
     edits: dict[str, Any] = {"omni:sensor:frameRate": (rate_hz, 1)}
     if model is core.MODEL and (settings := Settings.read(authored)).rotary:
         tick_s = float(settings.schedule.period_ns / settings.ticks_per_scan) / 1e9

@@ -151,6 +151,8 @@ def test_another_rate_keeps_the_point_rate():
         ("vlp16", {}, "did you mean velodyne_vlp16"),
         ("velodyne_vlp16", {"rate_hz": 0}, "above 0 Hz"),
         ("velodyne_vlp16", {"rate_hz": 0.1}, "at least 0.466 Hz"),
+        ("velodyne_vlp16", {"rate_hz": 600}, "for 600 rpm write 10"),
+        ("rplidar_s2e", {"rate_hz": 330}, "for 330 rpm write 5.5"),
         ("hesai_xt32", {"firetimes": "times.csv"}, "only with a Hesai angle file"),
         ("missing.yaml", {}, "missing.yaml: No such file"),
         ("missing.usda", {}, "missing.usda does not exist"),
