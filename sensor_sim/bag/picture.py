@@ -11,7 +11,6 @@ from sensor_sim import rigid
 from sensor_sim.rigid import Floats
 from sensor_sim.sensors.model import Modality
 from sensor_sim.sensors.reference import Mount
-from sensor_sim.wire import percent_per_intensity
 
 BACKGROUND = (13, 17, 26)
 LOW_TO_HIGH = np.array([(70, 110, 235), (40, 205, 215), (130, 230, 120), (250, 215, 80), (250, 130, 90)])
@@ -48,7 +47,7 @@ def clouds_of(scan: Any, product: Any, scene: Any) -> list[Cloud]:
         own = slice(edges[tile], edges[tile + 1])
         each = poses[offsets_ns[own] // step_ns]
         points = np.einsum("nij,nj->ni", each[:, :, :3], tensors["Coordinates"][own]) + each[:, :, 3]
-        scale = 1.0 if is_radar else percent_per_intensity(product.profile)
+        scale = 1.0 if is_radar else product.profile.intensity.percent_per_unit
         clouds.append(Cloud(is_radar, poses[0], points, tensors[channel][own] * scale))
     return clouds
 

@@ -1,13 +1,20 @@
 """What a parameter file can say, as tables: each setting has its default, its parser and its meaning."""
 
+import difflib
+import logging
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from sensor_sim.errors import SensorSimError, suggestion
+from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.rig.names import LONGEST_NAME, TOPIC_NAME
 from sensor_sim.rig.values import angles, fill, flag, number, one_of, setting, setting_names, text, texts, triple, whole
+from sensor_sim.sensors.model import models_of
+
+logger = logging.getLogger(__name__)
 
 ZERO = (0.0, 0.0, 0.0)
 LONGEST_TOPIC = 200
@@ -74,6 +81,7 @@ class SensorSettings:
     reliability: str = setting("reliable", one_of("reliable", "best_effort"), "QoS of its topics")
     depth: int = setting(10, whole, "QoS history of its topics")
     variants: Mapping[str, str] = field(default_factory=dict)  # `<sensor>.variants.<set>`
+    options: Mapping[str, Any] = field(default_factory=dict)  # of its layouts, which check them
     attributes: Mapping[str, Any] = field(default_factory=dict)  # every other `<sensor>.*`
 
     @property
@@ -103,7 +111,9 @@ def read_settings(parameters: Mapping[str, Any]) -> tuple[Options, dict[str, Sen
     if stray := [name for name in followed if "." not in name]:
         raise SensorSimError(f"parameter follow.{stray[0]} needs a name between, as in follow.base_link.{stray[0]}")
     follows = tuple(_read_follow(key, values) for key, values in _groups(followed).items())
-    return fill(Options, parameters), {name: _read_sensor(name, values) for name, values in groups.items()}, follows
+    options = fill(Options, parameters)
+    _warn_of_degrees("stage_rpy", options.stage_rpy)
+    return options, {name: _read_sensor(name, values) for name, values in groups.items()}, follows
 
 
 def _groups(parameters: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -131,7 +141,9 @@ def _read_sensor(name: str, values: Mapping[str, Any]) -> SensorSettings:
     variants = {key: str(value) for key, value in _groups(values).get("variants", {}).items()}
     known = setting_names(SensorSettings)
     attributes = {key: value for key, value in values.items() if key not in known and not key.startswith("variants.")}
-    settings = fill(SensorSettings, values, f"{name}.", variants=variants, attributes=attributes)
+    options = {key: attributes.pop(key) for key in list(attributes) if _is_layout_option(key)}
+    settings = fill(SensorSettings, values, f"{name}.", variants=variants, options=options, attributes=attributes)
+    _warn_of_degrees(f"{name}.rpy", settings.rpy)
     if settings.model and not re.fullmatch(rf"(?!.*__)[A-Za-z]\w{{0,{LONGEST_NAME}}}", name, re.ASCII):
         raise SensorSimError(f"the sensor name '{name}' must be a letter, then letters, digits or single underscores")
     if not settings.model and (given := [key for key in values if key.partition(".")[0] in MOUNT_SETTINGS]):
@@ -141,3 +153,23 @@ def _read_sensor(name: str, values: Mapping[str, Any]) -> SensorSettings:
     if not 0 < settings.depth < 2**31:
         raise SensorSimError(f"parameter {name}.depth is {settings.depth}, but it must be from 1 to {2**31 - 1}")
     return settings
+
+
+def _is_layout_option(key: str) -> bool:
+    """Whether it is a lower-case word that is neither a setting nor an attribute, nor a misspelling of one."""
+    if not re.fullmatch(r"[a-z_]+", key):
+        return False
+    rows = (
+        row for kind in SENSOR_TYPES for model in models_of(kind) for table in model.tables for row in table.attributes
+    )
+    taken = [*setting_names(SensorSettings), *(row.name.lower() for row in rows)]
+    return not difflib.get_close_matches(key, taken, n=1, cutoff=0.7)
+
+
+def _warn_of_degrees(name: str, radians: tuple[float, ...]) -> None:
+    """Radians are seldom round numbers, and those past a half turn are seldom anything but a share of pi."""
+    for angle in radians:
+        is_round = abs(angle) >= 1 and not angle % 0.5
+        if is_round or (abs(angle) > math.pi and abs(math.remainder(angle, math.pi / 12)) > 0.02):
+            message = "parameter %s is in radians, so its %g is %.0f degrees; for %g degrees write %.4f"
+            logger.warning(message, name, angle, math.degrees(angle), angle, math.radians(angle))

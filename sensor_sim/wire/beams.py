@@ -27,12 +27,15 @@ def channel_ranks(lasers: Lasers) -> Numbers:
     return np.unique(np.concatenate(lasers.channel_ids), return_inverse=True)[1]
 
 
+def elevation_ranks(lasers: Lasers) -> Numbers:
+    return np.unique(np.concatenate(lasers.elevations_deg).round(4), return_inverse=True)[1]
+
+
 @lru_cache(256)
 def rings_upwards(lasers: Lasers) -> Numbers:
     """Each emitter's laser, ranked by elevation. Channel ids are only labels: they may repeat, or follow any order."""
     channels, elevations_deg = channel_ranks(lasers), np.concatenate(lasers.elevations_deg)
-    levels = np.unique(elevations_deg.round(4), return_inverse=True)[1]
-    distinct, rings = np.unique(levels * (channels.max() + 1) + channels, return_inverse=True)
+    distinct, rings = np.unique(elevation_ranks(lasers) * (channels.max() + 1) + channels, return_inverse=True)
     if len(distinct) <= MAX_LASERS:
         return rings
     mean_elevations_deg = np.bincount(channels, elevations_deg) / np.bincount(channels)

@@ -1,5 +1,7 @@
 """What the layouts of lidar drivers share: points in the sensor's frame, in an order and with numbers of their own."""
 
+import math
+import re
 from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -7,16 +9,24 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from sensor_sim import presets
 from sensor_sim.compute import DeviceArray
 from sensor_sim.lidar.firing import FiringTable
 from sensor_sim.lidar.profile import LidarProfile
 from sensor_sim.lidar.scan import LidarScan
 from sensor_sim.sensors.model import Modality
+from sensor_sim.sensors.products import Product
 from sensor_sim.wire.beams import Arrangement
 from sensor_sim.wire.encoder import CloudEncoder, point_cloud
 from sensor_sim.wire.messages import Cdr
 from sensor_sim.wire.packer import Packed, Records
 
+_VENDOR_WORDS = {
+    "hesai": "hesai|pandar",
+    "ouster": "ouster",
+    "slamtec": "slamtec|rplidar",
+    "velodyne": r"velodyne|\b(vlp|vls|hdl).?\d",
+}
 TIMED = ("Intensity", "TimeOffsetNs", "Row")  # the channels of a point with a ring and a time
 
 
@@ -29,13 +39,24 @@ class Beams(NamedTuple):
     fire_times_ns: DeviceArray | None  # of a grid's cells
 
 
+_BEAMS: WeakKeyDictionary[FiringTable, dict[object, Beams]] = WeakKeyDictionary()  # like sensors share tables
+
+
 class DriverEncoder(CloudEncoder[LidarScan]):
     serves = (Modality.LIDAR,)
     echoes: range | None = None  # the returns that it holds, unless it has them all
 
+    @property
+    def profile(self) -> LidarProfile:
+        profile: LidarProfile = self.product.profile
+        return profile
+
     def arrange(self, scan: LidarScan) -> Arrangement:
         """The order and the numbers of a scan's beams. It is called once for each firing table."""
         raise NotImplementedError
+
+    def stamp_ns(self, scan: LidarScan) -> int:
+        return scan.timestamp_ns
 
     def job_fields(self, scan: LidarScan) -> dict[str, object]:
         """Values for the fields that the format's job adds."""
@@ -53,32 +74,42 @@ class DriverEncoder(CloudEncoder[LidarScan]):
             instant=profile.instant,
             grid_width=width,
             echoes=len(echoes),
-            percent_per_intensity=percent_per_intensity(profile),
+            percent_per_intensity=profile.intensity.percent_per_unit,
             **self.job_fields(scan),
         )
         return packed._replace(has_all_returns=not self.echoes and not width)
 
     def encode(self, scan: LidarScan, records: Records, frame_id: str) -> Cdr:
-        return point_cloud(scan.timestamp_ns, frame_id, self.format, records, self.beams(scan).arrangement.width)
+        return point_cloud(self.stamp_ns(scan), frame_id, self.format, records, self.beams(scan).arrangement.width)
 
     def beams(self, scan: LidarScan) -> Beams:
-        if (table := scan.table) not in self._beams:
+        table, known = scan.table, _BEAMS.setdefault(scan.table, {})
+        if self._likeness not in known:
             arrangement, upload = self.arrange(scan), self.packer.backend.upload
             rows, times_ns = arrangement.order, None
             if arrangement.width:
                 times_ns = upload(np.append(table.time_ns, 0)[rows], np.int32)  # an empty cell reads the last entry
             as_fired = not arrangement.width and np.array_equal(rows, np.arange(len(table)))
-            self._beams[table] = Beams(arrangement, None if as_fired else rows, upload(arrangement.rings), times_ns)
-        return self._beams[table]
+            known[self._likeness] = Beams(arrangement, None if as_fired else rows, upload(arrangement.rings), times_ns)
+        return known[self._likeness]
 
     @cached_property
-    def _beams(self) -> WeakKeyDictionary[FiringTable, Beams]:
-        return WeakKeyDictionary()
+    def _likeness(self) -> object:
+        """Encoders that agree on this arrange a table alike."""
+        return type(self), self.options, self.format, name_of(self.product), self.packer.backend
 
 
-def percent_per_intensity(profile: LidarProfile) -> float:
-    """A wpm lidar's normalised intensity is a reflectivity; any other has its full scale at 255."""
-    intensity = profile.intensity
-    if profile.contract == "wpm" and intensity.quantity == "reflectivity" and not len(intensity.table):
-        return 100.0
-    return 255 / intensity.scale if intensity.scale else 0.0
+def until_ns(scan: LidarScan) -> float:
+    """The time in a scan's table before which beams have fired."""
+    start_ns, end_ns = scan.firing_window_ns
+    return math.inf if scan.is_whole else end_ns - start_ns - scan.firing.delay_ns
+
+
+def name_of(product: Product) -> str:
+    """A sensor's `modelVendor` and `marketName`."""
+    return presets.title(product.accepted.values) if product.accepted else ""
+
+
+def is_made_by(product: Product, vendor: str) -> bool:
+    """Whether a real one has that vendor's driver. Isaac Sim's profiles name only the model."""
+    return bool(re.search(_VENDOR_WORDS[vendor], name_of(product), re.IGNORECASE))

@@ -9,6 +9,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from sensor_sim.outputs import Scan
+from sensor_sim.rigid import Floats
 from sensor_sim.sensors.model import Modality
 from sensor_sim.sensors.products import Product
 from sensor_sim.wire.messages import STAMPED, Cdr, Spliced, Topic, build, header, serialize, stamped
@@ -32,6 +33,14 @@ class TopicBinding(NamedTuple):
     layout: str
     tile: int | None  # None for all tiles together
     is_tile: bool = False  # its points are also in another topic of the same layout
+    pose: Floats | None = None  # of its frame in the sensor's, if the layout adds that frame
+
+
+@dataclass(frozen=True)
+class LayoutOptions:
+    """What a rig says about a sensor's layout. A layout's subclass adds a `setting` for each `<sensor>.<option>`."""
+
+    frame_is_given: bool = False  # the rig names the sensor's frame or leaves tf to others, so none should be added
 
 
 @dataclass(eq=False)
@@ -42,20 +51,21 @@ class CloudEncoder(Generic[S]):
     serves: ClassVar[tuple[Modality, ...]]
     message_type: ClassVar[str] = POINT_CLOUD
     topic_end: ClassVar[str] = "points"
+    options_type: ClassVar[type[LayoutOptions]] = LayoutOptions
 
     packer: Packer
     product: Product
     bindings: Sequence[TopicBinding]
+    options: LayoutOptions = LayoutOptions()
 
     @classmethod
     def is_default(cls, product: Product) -> bool:
         """Whether a sensor whose rig names no layout gets this one beside its own."""
         return False
 
-    @classmethod
-    def create(cls, packer: Packer, product: Product, bindings: Sequence[TopicBinding]) -> Iterator["CloudEncoder[S]"]:
-        """The encoders for some of a product's tiles. Raises SensorSimError if the layout cannot hold its scans."""
-        yield cls(packer, product, bindings)
+    def expand(self) -> Iterator["CloudEncoder[S]"]:
+        """The encoders that run in its place. Raises SensorSimError if the layout cannot hold the product's scans."""
+        yield self
 
     @property
     def format(self) -> PointFormat:

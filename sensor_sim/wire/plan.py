@@ -8,10 +8,11 @@ from sensor_sim.errors import SensorSimError, suggestion
 from sensor_sim.outputs import RenderVar
 from sensor_sim.rig import Rig
 from sensor_sim.rig.names import distinct_names
+from sensor_sim.rig.values import fill, setting_names
 from sensor_sim.sensors.model import Modality
 from sensor_sim.sensors.products import Product
 from sensor_sim.sensors.reference import OWN_TABLE, FrameOfReference
-from sensor_sim.wire.encoder import POINT_CLOUD, CloudEncoder, TopicBinding
+from sensor_sim.wire.encoder import POINT_CLOUD, CloudEncoder, LayoutOptions, TopicBinding
 from sensor_sim.wire.info import info_type
 from sensor_sim.wire.layouts import LAYOUTS
 from sensor_sim.wire.layouts.native import NativeEncoder
@@ -31,6 +32,10 @@ class Plan:
     info: Topic
     encoders: list[Encoder]
 
+    @property
+    def bindings(self) -> list[TopicBinding]:
+        return [binding for encoder in self.encoders for binding in encoder.bindings]
+
 
 class Planner:
     """Names depend on all the stage's products, so they are the same whichever of them a node runs."""
@@ -42,10 +47,15 @@ class Planner:
         self._first_products: dict[str, str] = {}
         outputs: dict[str, list[str]] = {}
         for key, product in stage_products.items():
-            for path in product.sensor_paths:
+            for path in product.sensor_paths if product.runs else ():
                 self._first_products.setdefault(path, key)
                 outputs.setdefault(path, []).extend(_output_path(key, var) for var in product.render_vars)
         self._output_names = {path: distinct_names(each) for path, each in outputs.items() if len(each) > 1}
+
+    @property
+    def naming(self) -> tuple[object, ...]:
+        """All that a plan takes from the other products."""
+        return self._names, self._first_products, self._output_names
 
     def frame_of(self, path: str) -> str:
         return self._rig.frame_of(self._names[path])
@@ -53,26 +63,34 @@ class Planner:
     def plan(self, product: Product) -> Plan:
         lead, modality = product.sensor_paths[0], _modality(product)
         frames = [self.frame_of(path) for path in product.sensor_paths]
-        groups: dict[type[Encoder], list[TopicBinding]] = {}  # tiles with the same layout are packed together
+        groups: dict[tuple[type[Encoder], LayoutOptions], list[TopicBinding]] = {}  # like tiles are packed together
         try:
             for tile, path in enumerate(product.sensor_paths):
-                for kind, topic in self._topics(product, path).items():
+                topics = self._topics(product, path)
+                options = self._options(product, path, list(topics))
+                for kind, topic in topics.items():
                     binding = TopicBinding(topic, frames[tile], path, modality, kind.layout, tile)
-                    groups.setdefault(kind, []).append(binding)
-            encoders = [each for kind, own in groups.items() for each in self._encoders(product, kind, own)]
+                    groups.setdefault((kind, options[kind]), []).append(binding)
+            path = lead
+            encoders = [each for key, own in groups.items() for each in self._encoders(product, *key, own)]
         except SensorSimError as error:
             raise SensorSimError(f"{self._names[path]}: {error}") from None
         for var in _render_vars(product)[1:]:
             topic = self._topic(lead, f"{self._names[lead]}/{self._output_name(product, lead, var)}/points")
             binding = TopicBinding(topic, self._cloud_frame(product), lead, modality, NativeEncoder.layout, None)
             encoders.append(self._native(product, var, [binding]))
-        info = self._topic(lead, f"{self._base(product, lead)}/scan_info", info_type(modality))
-        return Plan(product, frames, self._cloud_frame(product), info, encoders)
+        return Plan(product, frames, self._cloud_frame(product), self.info(product), encoders)
 
-    def _encoders(self, product: Product, kind: type[Encoder], bindings: list[TopicBinding]) -> Iterator[Encoder]:
+    def info(self, product: Product) -> Topic:
+        lead = product.sensor_paths[0]
+        return self._topic(lead, f"{self._base(product, lead)}/scan_info", info_type(_modality(product)))
+
+    def _encoders(
+        self, product: Product, kind: type[Encoder], options: LayoutOptions, bindings: list[TopicBinding]
+    ) -> Iterator[Encoder]:
         """The native cloud holds all tiles, and each tile has a further topic for its own points."""
         if not issubclass(kind, NativeEncoder):
-            yield from kind.create(self._packer, product, bindings)
+            yield from kind(self._packer, product, bindings, options).expand()
             return
         var = _render_vars(product)[0]
         if bindings[0].tile == 0:
@@ -118,6 +136,21 @@ class Planner:
             own = f"{self._base(product, path)}/{kind.topic_end}" + f"_{kind.layout}" * is_later
             topics[kind] = self._topic(path, given[position] if position < len(given) else own, kind.message_type)
         return topics
+
+    def _options(self, product: Product, path: str, kinds: list[type[Encoder]]) -> dict[type[Encoder], LayoutOptions]:
+        """A later tile that takes the first one's layouts takes its options too."""
+        name, lead = self._names[path], self._rig.settings(self._names[product.sensor_paths[0]])
+        own, known = self._rig.settings(name), [key for kind in kinds for key in setting_names(kind.options_type)]
+        for key in own.options.keys() - known:
+            every = {
+                each: kind for kind in LAYOUTS[_modality(product)].values() for each in setting_names(kind.options_type)
+            }
+            hint = f" (the {every[key].layout} layout has)" if key in every else suggestion(key, known)
+            layouts = ", ".join(kind.layout for kind in kinds)
+            raise SensorSimError(f"it has no setting {key:.40}, nor has its layout {layouts}{hint}")
+        values = own.options if own.layout else {**lead.options, **own.options}
+        is_given = bool(own.frame_id) or not self._rig.options.publish_tf
+        return {kind: fill(kind.options_type, values, f"{name}.", frame_is_given=is_given) for kind in kinds}
 
     def _layouts(self, product: Product, path: str) -> list[type[Encoder]]:
         known = LAYOUTS[_modality(product)]

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from sensor_sim.compute import Array, Field, Input, Value, Vec, atan2, clamp, i32, length, minimum, rint, select, sqrt
-from sensor_sim.outputs.channels import BEAM_CHANNELS, CHANNELS, tensor_struct
+from sensor_sim.compute import Array, Field, Input, Value, Vec, clamp, i32, length, minimum, rint, select
+from sensor_sim.compute.spherical import angles_rad
+from sensor_sim.outputs.channels import BEAM_CHANNELS, CHANNELS, TENSORS, tensor_struct
 from sensor_sim.outputs.frames import VALID
 
 Channels: Any = tensor_struct([*CHANNELS, *BEAM_CHANNELS, "Counts"], Input)
@@ -36,7 +37,7 @@ class Point:
         self.slot = minimum(index, self.last)
 
     def channel(self, name: str, part: int = 0) -> Value:
-        return getattr(self.job, name)[self.slot * len(CHANNELS[name].parts) + part]
+        return getattr(self.job, name)[self.slot * len(TENSORS[name].parts) + part]
 
     @cached_property
     def xyz(self) -> Vec:
@@ -54,12 +55,9 @@ class Point:
         return length(self.xyz)
 
     @cached_property
-    def azimuth_rad(self) -> Value:
-        return atan2(self.xyz.y, self.xyz.x)
-
-    @property
-    def elevation_rad(self) -> Value:
-        return atan2(self.xyz.z, sqrt(self.xyz.x**2 + self.xyz.y**2))
+    def angles_rad(self) -> tuple[Value, Value]:
+        """Its azimuth and elevation."""
+        return angles_rad(self.xyz)
 
     @cached_property
     def percent(self) -> Value:

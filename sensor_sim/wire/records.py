@@ -35,6 +35,7 @@ class PointFormat:
     columns: tuple[Column, ...]
     point: type[Point] = Point
     job: type[PackJob] = PackJob
+    variant: str = ""  # tells apart formats that differ only in their columns' code
 
     def __post_init__(self) -> None:
         self.kernel = _pack_kernel(self)
@@ -55,7 +56,7 @@ def _pack_kernel(record: PointFormat) -> Kernel:
             write(job, index)
 
     pack.__module__, pack.__name__ = record.module, f"pack_{record.module.rpartition('.')[2]}"
-    pack.__qualname__ = "_".join([pack.__name__, record.point.__name__, *record.channels])  # tells variants apart
+    pack.__qualname__ = "_".join([pack.__name__, record.point.__name__ + record.variant, *record.channels])
     pack.__annotations__["job"] = record.job
     return kernel(lanes=True, grain=32768)(pack)
 

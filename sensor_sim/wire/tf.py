@@ -1,7 +1,7 @@
-"""The tf frames that we own: each sensor's, a custom frame's, an offset stage's and a replayed trajectory's."""
+"""The tf frames that we own: those of sensors and their clouds, of an offset stage and of a replayed trajectory."""
 
 import struct
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -34,10 +34,13 @@ class Links:
     poses: Callable[[np.ndarray], Floats]  # [children, times, 3, 4], in the parent
     static: bool
 
-    def only(self, children: Container[str]) -> "Links":
-        kept = [index for index, child in enumerate(self.children) if child in children]
-        names = tuple(self.children[index] for index in kept)
-        return self if names == self.children else replace(self, children=names, poses=lambda t: self.poses(t)[kept])
+    def without(self, children: Set[str]) -> "Links":
+        if children.isdisjoint(self.children):
+            return self
+        kept = [index for index, child in enumerate(self.children) if child not in children]
+        return replace(
+            self, children=tuple(self.children[index] for index in kept), poses=lambda t: self.poses(t)[kept]
+        )
 
 
 def _fixed(parent: str, child: str, pose: Floats) -> Links:
@@ -60,6 +63,9 @@ def links_of(plan: Plan, rig: Rig, scene: Scene) -> Iterator[Links]:
             on_stage(AT_ZERO)  # raises now, for this product alone, if a transform is broken
         links = Links(rig.stage_frame, tuple(frames.values()), on_stage, static)
         yield from [links] if body is None else _on_body(links, body, rig, scene)
+    for each in {each.frame_id: each for each in plan.bindings}.values():
+        if each.pose is not None:
+            yield _fixed(plan.frames[each.tile or 0], each.frame_id, each.pose)
     if profile.reference.frame == FrameOfReference.CUSTOM:
         yield _fixed(plan.frames[0], plan.cloud_frame, rigid.invert(profile.reference.transforms(rigid.IDENTITY)))
 
@@ -87,10 +93,10 @@ def _on_body(on_stage: Links, body: str, rig: Rig, scene: Scene) -> Iterator[Lin
         yield Links(rig.stage_frame, (parent,), lambda times_ns: rig.body_poses(parent, times_ns)[None], static=False)
     links = replace(on_stage, parent=parent, poses=poses)
     if parent in links.children:
-        offset = links.only([parent]).poses(AT_ZERO) - rigid.IDENTITY
+        offset = links.without(set(links.children) - {parent}).poses(AT_ZERO) - rigid.IDENTITY
         if not links.static or np.abs(offset).max() > SAME_POSE:
             raise SensorSimError(f"a sensor is offset from its parent frame '{parent}', so it needs its own frame_id")
-    yield links.only(set(links.children) - {parent})
+    yield links.without({parent})
 
 
 def sample_times(start_ns: int, end_ns: int) -> np.ndarray:

@@ -1,13 +1,49 @@
 """Ground truth as messages: what the ids in a cloud mean, and where the objects are."""
 
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+
 import numpy as np
 
 from sensor_sim import rigid
 from sensor_sim.scene import Scene
+from sensor_sim.sensors.products import Product
 from sensor_sim.wire.messages import LATCHED, Topic, header, serialize
 
 IDS = Topic("ground_truth/ids", "sensor_sim/msg/IdTable", LATCHED)
 BOXES = Topic("ground_truth/boxes", "sensor_sim/msg/ObjectBoxes")
+
+
+class BoxStamps:
+    """Chooses the stamps that get boxes here: each once, however many sensors, nodes or parts of a drive have it."""
+
+    def __init__(self, start_ns: int) -> None:
+        self._start_ns = self._end_ns = start_ns
+        self._sent: deque[int] = deque(maxlen=4096)  # a slow scan comes after many quick ones with later stamps
+
+    def due(
+        self, stamps_ns: set[int], start_ns: int, end_ns: int, senders: Callable[[], Iterable[tuple[Product, bool]]]
+    ) -> Iterator[int]:
+        """Of the stamps of a step's scans. A stamp belongs to the first of `senders` with a scan at it."""
+        if start_ns < self._end_ns:  # the clock jumped back
+            self._start_ns = 0
+            self._sent.clear()
+        self._end_ns = end_ns
+        for stamp_ns in sorted(each for each in stamps_ns if each not in self._sent):
+            self._sent.append(stamp_ns)
+            if stamp_ns < self._start_ns and any(
+                at_ns <= self._start_ns for at_ns, _ in _scans_at(stamp_ns, senders())
+            ):
+                continue  # the part before this one had it
+            if next((ours for _, ours in _scans_at(stamp_ns, senders())), True):
+                yield stamp_ns
+
+
+def _scans_at(stamp_ns: int, senders: Iterable[tuple[Product, bool]]) -> Iterator[tuple[int, bool]]:
+    """When each scan with this stamp is delivered, and whether it is ours."""
+    for product, ours in senders:
+        if (at_ns := product.profile.delivery_ns(stamp_ns)) is not None:
+            yield at_ns, ours
 
 
 def id_table(scene: Scene, frame_id: str) -> bytes:

@@ -7,8 +7,10 @@ from stages import add_box, add_lidar, add_product, add_room, distance_to_room, 
 
 from sensor_sim import SensorSimError, rigid
 from sensor_sim.rig.names import snake_case
+from sensor_sim.wire import tf, truth
 from sensor_sim.wire.messages import TF, typestore
 from sensor_sim.wire.packer import Packer
+from sensor_sim.wire.plan import Planner
 from sensor_sim.wire.tf import Links, tf_message
 
 FIELDS = {
@@ -220,3 +222,83 @@ def test_tf_bytes_equal_the_librarys_for_names_of_any_length():
         expected = [(child, time_ns) for child in links.children for time_ns in times_ns] * 2
         assert [(each.child_frame_id, stamp_ns(each)) for each in message.transforms] == expected
         assert [each.transform.rotation.w for each in message.transforms[6:]] == rigid.quaternions(poses)[:, 3].tolist()
+
+
+def two_rates():
+    stage = room()
+    add_lidar(stage, "/Quick", rate=(20, 1))
+    return stage
+
+
+def box_stamps_ms(sim, wire, ticks):
+    found = decoded(message for _ in range(ticks) for message in wire.messages(sim.step(0.01)))
+    return [stamp_ns(each) // 10**6 for each in found.get("ground_truth/boxes", [])], "ground_truth/ids" in found
+
+
+def test_boxes_come_once_for_each_stamp_however_a_drive_is_cut(device):
+    _, sim, wire = start(two_rates(), device, ground_truth=True, radar={"model": "continental_ars430"})
+    assert box_stamps_ms(sim, wire, 20) == ([0, 50, 100, 150], True)
+    sim.reset()
+    assert box_stamps_ms(sim, wire, 7)[0] == [0, 50]
+    sim.seek_ns(7 * 10**7)
+    wire.repeat_latched()
+    assert box_stamps_ms(sim, wire, 13)[0] == [100, 150]
+
+
+def test_any_product_has_ground_truth_alone_and_nodes_that_split_a_stage_share_it(device):
+    options = {"ground_truth": True, "stage_xyz": [1, 0, 0]}
+    alone = publish(two_rates(), device, products=["quick"], **options)
+    assert (len(alone["ground_truth/ids"]), len(alone["ground_truth/boxes"])) == (1, 2)
+    assert place_by_tf(alone, "quick", np.zeros((1, 3)), 0)[1] == "world"
+    for other, expected in [(True, ([50, 150], False)), (False, ([0, 50, 100, 150], True))]:
+        nodes = [start(two_rates(), device, products=["lidar"], ground_truth=other)[1:]]
+        nodes.append(start(two_rates(), device, products=["quick"], ground_truth=True)[1:])
+        for _, wire in nodes:
+            wire.count_publishers = lambda topic, nodes=nodes: sum(topic in each.topics for _, each in nodes)
+        assert box_stamps_ms(*nodes[0], 20) == ([0, 100] * other, other)
+        assert box_stamps_ms(*nodes[1], 20) == expected
+
+
+def test_the_rigs_topic_goes_to_the_first_product_that_runs(device):
+    stage = room()
+    add_product(stage, "/A", ["/Lidar"], Cloud=["Nonsense"])
+    add_product(stage, "/B", ["/Lidar"])
+    found = publish(stage, device, lidar={"layout": "velodyne", "topic": "velodyne_points"})
+    assert set(found) == {"/tf_static", "velodyne_points", "lidar/scan_info"}
+
+
+def test_an_edit_replans_only_the_products_that_it_touches(device, monkeypatch):
+    stage = room("/Mast/Lidar")
+    add_lidar(stage, "/Other")
+    mast, crate = stage.DefinePrim("/Mast", "Xform"), add_box(stage, "/Crate", (5, 5, 0))
+    rig, sim, wire = start(stage, device, ground_truth=True)
+    list(wire.messages(sim.step(0.1)))
+    calls = []
+    for owner, name in [(Planner, "plan"), (tf, "links_of"), (truth, "id_table")]:
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, name=name, real=real: calls.append(name) or real(*a))
+
+    def after(_edit):
+        calls.clear()
+        return decoded(wire.messages(sim.step(0.1))), sorted(calls)
+
+    assert after(crate.GetAttribute("xformOp:translate").Set((5, 4, 0)))[1] == []
+    assert after(add_box(stage, "/New", (-5, 4, 0)))[1] == ["id_table"]
+    stage.RemovePrim("/New"), stage.RemovePrim("/Crate")
+    found, made = after(place(mast, (2, 0, 0)))
+    assert made == ["id_table", "links_of"]
+    assert distance_to_room(in_world(found, "lidar/points")).max() < 1e-3
+    assert after(rig.set_attributes("other", {"farRangeM": 50}))[1].count("plan") == 1
+
+
+def test_frames_that_others_claim_are_logged_in_one_short_line(device, caplog):
+    stage = room()
+    for index in range(30):
+        add_lidar(stage, f"/L{index}")
+    rig, sim, wire = start(stage, device)
+    for name in wire.sensors:
+        rig.poses.add_transform("base", name, 0, (0, 0, 0), (0, 0, 0, 1), static=True)
+    for _ in range(2):
+        list(wire.messages(sim.step(0.1)))
+    (line,) = (each for each in caplog.messages if "tf already gives" in each)
+    assert "and 26 more" in line

@@ -23,7 +23,7 @@ class _Model(NamedTuple):
 
 
 # Files do not name their model, so we take the nearest field of view.
-_MODELS = {
+MODELS = {
     "Mid-360": _Model(360, 59, 200_000, 4),
     "Avia": _Model(70.4, 77.2, 240_000, 6),
     "Mid-40": _Model(38.4, 38.4, 100_000, 1),
@@ -69,9 +69,9 @@ def _pattern(azimuth_deg: NDArray[np.float64], elevation_deg: NDArray[np.float64
         raise SensorSimError("it lists no directions")
     azimuth_deg = (azimuth_deg + 180) % 360 - 180
     width_deg, height_deg = 2 * np.abs(azimuth_deg).max(), np.ptp(elevation_deg)
-    nearest = min(_MODELS, key=lambda name: np.hypot(*np.subtract(_MODELS[name][:2], (width_deg, height_deg))))
+    nearest = min(MODELS, key=lambda name: np.hypot(*np.subtract(MODELS[name][:2], (width_deg, height_deg))))
     name = "Mid-360" if width_deg > 180 else nearest
-    model = _MODELS[name]
+    model = MODELS[name]
     points_per_s = rate or model.points_per_s
     preset = "livox_mid360" if name == "Mid-360" else "livox_avia"
     calibration = Calibration.like(preset)

@@ -1,11 +1,15 @@
 """The PointCloud2 of livox_ros_driver2."""
 
+import re
+from functools import cached_property
+
 import numpy as np
 
 from sensor_sim.compute import Field, f64, i64
+from sensor_sim.lidar.importers.livox import MODELS
 from sensor_sim.lidar.scan import LidarScan
 from sensor_sim.wire import beams
-from sensor_sim.wire.driver import TIMED, DriverEncoder
+from sensor_sim.wire.driver import TIMED, DriverEncoder, name_of
 from sensor_sim.wire.point import PackJob
 from sensor_sim.wire.records import Column, PointFormat, xyz
 
@@ -25,7 +29,20 @@ class LivoxEncoder(DriverEncoder):
     ), job=LivoxJob)  # fmt: skip
 
     def arrange(self, scan: LidarScan) -> beams.Arrangement:
-        return beams.in_time_order(scan.table, scan.profile.lasers, beams.channel_ranks(scan.profile.lasers))
+        return beams.in_time_order(scan.table, scan.profile.lasers, self._lines)
+
+    @cached_property
+    def _lines(self) -> beams.Numbers:
+        """Channels take the unit's lines in turn. An unknown unit with more channels than any Livox is a Mid-360."""
+        ranks, name = beams.channel_ranks(self.profile.lasers), name_of(self.product)
+        named = (
+            model
+            for key, model in MODELS.items()
+            if re.search(rf"(?<![a-z]){key.replace('-', '.?')}(?![a-z0-9])", name, re.I)
+        )
+        if model := next(named, None):
+            return ranks % model.lasers
+        return ranks if ranks.max() < max(each.lasers for each in MODELS.values()) else ranks % MODELS["Mid-360"].lasers
 
     def job_fields(self, scan: LidarScan) -> dict[str, object]:
         return {"stamp_ns": scan.timestamp_ns}

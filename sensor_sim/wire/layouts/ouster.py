@@ -1,20 +1,52 @@
 """The cloud of ouster-ros, with its default point type."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
-from sensor_sim.compute import rint
-from sensor_sim.lidar.firing import wrapped_deg
+from sensor_sim import rigid
+from sensor_sim.compute import Field, Value, Vec, rint
+from sensor_sim.lidar.firing import FiringTable, wrapped_deg
 from sensor_sim.lidar.scan import LidarScan
-from sensor_sim.sensors.products import Product
+from sensor_sim.rig.settings import frame_name
+from sensor_sim.rig.values import flag, one_of, setting
 from sensor_sim.wire import beams
-from sensor_sim.wire.driver import TIMED, DriverEncoder
-from sensor_sim.wire.encoder import TopicBinding
-from sensor_sim.wire.packer import Packer
-from sensor_sim.wire.point import GridPoint
+from sensor_sim.wire.driver import TIMED, DriverEncoder, is_made_by
+from sensor_sim.wire.encoder import LayoutOptions
+from sensor_sim.wire.point import GridPoint, PackJob, Point
 from sensor_sim.wire.records import Column, PointFormat, xyz
+
+
+@dataclass(frozen=True)
+class FrameOptions(LayoutOptions):
+    point_cloud_frame: str = setting("", one_of("os_lidar", "os_sensor"), "The frame that the points are in")
+    lidar_frame: str = setting("", frame_name, "The name of the os_lidar frame")
+
+
+@dataclass(frozen=True)
+class OusterOptions(FrameOptions):
+    organized: bool = setting(True, flag, "A row for each ring, with NaN for misses")
+    destagger: bool = setting(True, flag, "A column looks in one direction, instead of being fired at one time")
+
+
+class OusterJob(PackJob):
+    sign = Field(np.float32)  # -1 turns the points half way round
+    height_m = Field(np.float32)
+
+
+class OusterPoint(Point):
+    def position(self, slot: Value) -> Vec:
+        point, job = super().position(slot), self.job
+        return Vec(point.x * job.sign, point.y * job.sign, point.z - job.height_m)
+
+
+class OusterGridPoint(OusterPoint, GridPoint):
+    pass
+
 
 LISTED = PointFormat(__name__, 48, TIMED, (
     *xyz(),
@@ -24,40 +56,85 @@ LISTED = PointFormat(__name__, 48, TIMED, (
     Column("ring", np.uint16, 26, lambda point: point.ring),
     Column("ambient", np.uint16, 28, lambda _: 0),
     Column("range", np.uint32, 32, lambda point: point.unless_missed(rint(point.range_m * 1000), 0)),
-))  # fmt: skip
-ORGANISED = replace(LISTED, point=GridPoint)
+), OusterPoint, OusterJob)  # fmt: skip
+ORGANISED = replace(LISTED, point=OusterGridPoint)
 
 
-class OusterEncoder(DriverEncoder):
-    layout = "ouster"
+class LidarFrameEncoder(DriverEncoder):
+    """An Ouster's messages are in `os_lidar`, which faces backwards from where its beams start."""
 
-    @classmethod
-    def create(cls, packer: Packer, product: Product, bindings: Sequence[TopicBinding]) -> Iterator["OusterEncoder"]:
+    options: FrameOptions
+
+    @cached_property
+    def in_lidar_frame(self) -> bool:
+        options = self.options
+        by_default = options.lidar_frame or (is_made_by(self.product, "ouster") and not options.frame_is_given)
+        return options.point_cloud_frame == "os_lidar" if options.point_cloud_frame else bool(by_default)
+
+    @cached_property
+    def height_m(self) -> float:
+        origins_m = self.profile.firing(0).table.origin_m if self.in_lidar_frame else None
+        return float(origins_m[0, 2]) if origins_m is not None and len(origins_m) else 0.0
+
+    def enter_lidar_frame(self) -> None:
+        if self.in_lidar_frame:
+            pose, name = rigid.pose(np.diag([-1.0, -1, 1]), (0, 0, self.height_m)), self.options.lidar_frame
+            self.bindings = [
+                each._replace(frame_id=name or f"{each.frame_id}/os_lidar", pose=pose) for each in self.bindings
+            ]
+
+
+class OusterEncoder(LidarFrameEncoder):
+    layout, options_type, echoes = "ouster", OusterOptions, range(1)
+    options: OusterOptions
+
+    def expand(self) -> Iterator["OusterEncoder"]:
         """The second return has a topic of its own."""
-        seconds = [each._replace(topic=replace(each.topic, name=f"{each.topic.name}2")) for each in bindings]
-        for echo, own in enumerate([bindings, seconds][: product.profile.max_returns]):
-            encoder = cls(packer, product, own)
-            encoder.echoes = range(echo, echo + 1)
-            yield encoder
+        self.enter_lidar_frame()
+        yield self
+        if self.profile.max_returns > 1:
+            bindings = [each._replace(topic=replace(each.topic, name=f"{each.topic.name}2")) for each in self.bindings]
+            second = replace(self, bindings=bindings)
+            second.echoes = range(1, 2)
+            yield second
 
     @property
     def format(self) -> PointFormat:
-        return ORGANISED if self.product.profile.dense else LISTED
+        return ORGANISED if self.options.organized else LISTED
+
+    def job_fields(self, scan: LidarScan) -> dict[str, object]:
+        return {"sign": -1 if self.in_lidar_frame else 1, "height_m": self.height_m}
 
     def arrange(self, scan: LidarScan) -> beams.Arrangement:
-        """A row for each ring, from the top. A full turn is destaggered, so that a column looks in one direction."""
+        """A row for each ring, from the top. An Ouster's has a whole turn, whatever its azimuth window."""
         table, lasers = scan.table, scan.profile.lasers
-        if self.format is LISTED:
+        if not self.options.organized:
             return beams.in_time_order(table, lasers, beams.rings_downwards(lasers))
         cells = beams.ring_by_ring(table, lasers, beams.rings_downwards(lasers))
-        if cells.shape[1] > 2 and (cells != beams.EMPTY).all():
-            azimuths = np.asarray(table.azimuth_deg, float)[cells]
-            step = np.median(wrapped_deg(np.diff(azimuths[0])))
-            if abs(step) * (cells.shape[1] + 1.5) >= 360:
-                offsets = wrapped_deg(azimuths[:, 0] - azimuths[0, 0])
-                shifts = np.rint((offsets - (offsets.min() + offsets.max()) / 2) / step).astype(int)
-                cells = np.array([np.roll(ring, shift) for ring, shift in zip(cells, shifts, strict=True)])
+        if scan.profile.rotary and cells.shape[1] > 2 and (cells[:, :2] != beams.EMPTY).all():
+            own = cells[0, cells[0] != beams.EMPTY]
+            step_deg = float(np.median(wrapped_deg(np.diff(np.asarray(table.azimuth_deg[own], float)))))
+            if step_deg and is_made_by(self.product, "ouster") and not scan.profile.partial:
+                cells = _by_tick(table, cells, math.ceil(360 / abs(step_deg) - 0.01))
+            if self.options.destagger and abs(step_deg) * (cells.shape[1] + 1.5) >= 360:
+                cells = _destaggered(table, cells, step_deg)
         return beams.grid(cells, np.arange(len(cells))[:, None])
+
+
+def _by_tick(table: FiringTable, cells: NDArray[np.int64], columns: int) -> NDArray[np.int64]:
+    rings, places = np.nonzero(cells != beams.EMPTY)
+    rows = cells[rings, places]
+    spread = np.full((len(cells), max(columns, table.tick.max() + 1)), beams.EMPTY)
+    spread[rings, table.tick[rows]] = rows
+    return spread
+
+
+def _destaggered(table: FiringTable, cells: NDArray[np.int64], step_deg: float) -> NDArray[np.int64]:
+    firsts = (cells != beams.EMPTY).argmax(axis=1)
+    starts_deg = table.azimuth_deg[cells[np.arange(len(cells)), firsts]] - firsts * step_deg
+    offsets_deg = wrapped_deg(starts_deg - starts_deg[0])
+    shifts = np.rint((offsets_deg - (offsets_deg.min() + offsets_deg.max()) / 2) / step_deg).astype(int)
+    return np.array([np.roll(ring, shift) for ring, shift in zip(cells, shifts, strict=True)])
 
 
 ENCODERS = (OusterEncoder,)

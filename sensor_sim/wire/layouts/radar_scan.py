@@ -22,8 +22,8 @@ class RadarScanEncoder(CloudEncoder[Scan]):
     serves = (Modality.RADAR,)
     format = PointFormat(__name__, 20, ("RadialVelocityMs", "RCS"), (
         Column("range", np.float32, 0, lambda point: point.range_m),
-        Column("azimuth", np.float32, 4, lambda point: point.azimuth_rad),
-        Column("elevation", np.float32, 8, lambda point: point.elevation_rad),
+        Column("azimuth", np.float32, 4, lambda point: point.angles_rad[0]),
+        Column("elevation", np.float32, 8, lambda point: point.angles_rad[1]),
         Column("doppler_velocity", np.float32, 12, lambda point: point.channel("RadialVelocityMs")),
         Column("amplitude", np.float32, 16, lambda point: point.channel("RCS")),
     ))  # fmt: skip

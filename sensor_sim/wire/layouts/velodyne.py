@@ -1,31 +1,60 @@
 """The cloud of velodyne_pointcloud."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sensor_sim.compute import Field
 from sensor_sim.lidar.scan import LidarScan
+from sensor_sim.rig.values import flag, setting
 from sensor_sim.wire import beams
-from sensor_sim.wire.driver import TIMED, DriverEncoder
-from sensor_sim.wire.point import GridPoint
+from sensor_sim.wire.driver import TIMED, DriverEncoder, until_ns
+from sensor_sim.wire.encoder import LayoutOptions
+from sensor_sim.wire.point import GridPoint, PackJob
 from sensor_sim.wire.records import Column, PointFormat, xyz
+
+PACKET_RETURNS = 384
+
+
+@dataclass(frozen=True)
+class VelodyneOptions(LayoutOptions):
+    organize_cloud: bool | None = setting(None, flag, "A column for each ring; `includeInvalidPoints` by default")
+    timestamp_first_packet: bool = setting(True, flag, "Stamp the scan's start, instead of its last packet")
+
+
+class VelodyneJob(PackJob):
+    stamp_offset_ns = Field(np.int32)
+
 
 LISTED = PointFormat(__name__, 22, TIMED, (
     *xyz(),
     Column("intensity", np.float32, 12, lambda point: point.unless_missed(point.whole_percent, math.nan)),
     Column("ring", np.uint16, 16, lambda point: point.ring),
-    Column("time", np.float32, 18, lambda point: point.time_ns / 1e9),
-))  # fmt: skip
+    Column("time", np.float32, 18, lambda point: (point.time_ns - point.job.stamp_offset_ns) / 1e9),
+), job=VelodyneJob)  # fmt: skip
 ORGANISED = replace(LISTED, point=GridPoint)
 
 
 class VelodyneEncoder(DriverEncoder):
-    layout = "velodyne"
+    layout, options_type = "velodyne", VelodyneOptions
+    options: VelodyneOptions
 
     @property
     def format(self) -> PointFormat:
-        return ORGANISED if self.product.profile.dense else LISTED
+        organised = self.profile.dense if self.options.organize_cloud is None else self.options.organize_cloud
+        return ORGANISED if organised else LISTED
+
+    def stamp_ns(self, scan: LidarScan) -> int:
+        if self.options.timestamp_first_packet or scan.profile.instant:
+            return scan.timestamp_ns
+        times_ns = scan.table.time_ns[scan.table.time_ns < until_ns(scan)]
+        first = max(0, len(times_ns) - PACKET_RETURNS // scan.profile.max_returns)  # of the last packet
+        offset_ns = int(np.partition(times_ns, first)[first]) + scan.firing.delay_ns if len(times_ns) else 0
+        return scan.timestamp_ns + offset_ns
+
+    def job_fields(self, scan: LidarScan) -> dict[str, object]:
+        return {"stamp_offset_ns": self.stamp_ns(scan) - scan.timestamp_ns}
 
     def arrange(self, scan: LidarScan) -> beams.Arrangement:
         """An organised cloud has a row for each firing, and a column for each ring."""
