@@ -14,7 +14,7 @@ from pxr import Usd, UsdGeom
 import sensor_sim
 from benchmarks import city, peers, stages
 from benchmarks.cases import parse_cases
-from benchmarks.timing import Timer, medians_ms, report, wall
+from benchmarks.timing import Timer, medians_ms, report, stepper, wall
 from sensor_sim.compute import open_backend
 from sensor_sim.scene import Scene
 from sensor_sim.trace import View, World
@@ -60,21 +60,12 @@ class Benchmarks:
     def _stepper(
         self, stage: Usd.Stage | Path, where: sensor_sim.Device = sensor_sim.Device.DEFAULT, motion: bool = True
     ) -> Timer:
-        """A step of one scan period, until every output is ready."""
-        sim = sensor_sim.Simulator(stage, device=self._backend.name, motion=motion)
-
-        def step() -> None:
-            for product in sim.step(0.1).values():
-                for frame in product.frames:
-                    with frame.render_vars["PointCloud"].map(device=where) as cloud:
-                        cloud.wait()
-
-        return wall(step)
+        return stepper(sensor_sim.Simulator(stage, device=self._backend.name, motion=motion), where)
 
     def _first_scan(self, path: Path) -> Timer:
-        stepper = self._stepper(path)
-        stepper()
-        return stepper
+        timer = self._stepper(path)
+        timer()
+        return timer
 
     def _report_steps(self, what: str, stage: Usd.Stage | Path, beams: int = 0) -> None:
         (step_ms,) = medians_ms(self._stepper(stage), rounds=3)
@@ -115,7 +106,8 @@ class Benchmarks:
             for places in map(city.street_places, (1, 16)):
                 timers, jobs = zip(*(self._caster(view, places, beams) for beams in orders), strict=True)
                 ours_ms, peer_ms = medians_ms(peers.quickest(list(timers)), self._mitsuba.timer(places))
-                agree = abs(self._backend.download(jobs[0].ranges_m) - self._mitsuba.ranges_m(places, orders[0])) < 1e-3
+                peer_ranges_m = self._mitsuba.caster(*peers.rays_from(places, orders[0])).ranges_m()
+                agree = abs(self._backend.download(jobs[0].ranges_m) - peer_ranges_m) < 1e-3
                 note = f"{agree.mean():.5f} agree within 1 mm"
                 report(f"Ranges, {len(places)} lidars, {name}", ours_ms, self._mitsuba.name, peer_ms, note)
 

@@ -107,7 +107,8 @@ class Warehouse:
 
     def __init__(self, seed: int = 0) -> None:
         self._rng = np.random.default_rng(seed)
-        self.shapes, self.centres_m, self.sizes_m, self.yaws_rad = map(np.array, zip(*_items(self._rng), strict=True))
+        self.items = list(_items(self._rng))
+        self.shapes, self.centres_m, self.sizes_m, self.yaws_rad = map(np.array, zip(*self.items, strict=True))
         self.meshes = {BOX: box(), DRUM: _drum(), PALLET: _pallet(), SACK: _sack()}
 
     def stage(self) -> Usd.Stage:

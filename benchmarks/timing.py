@@ -4,6 +4,8 @@ import statistics
 import time
 from collections.abc import Callable
 
+import sensor_sim
+
 Timer = Callable[[], float]  # runs the work once, and gives milliseconds
 
 
@@ -14,6 +16,18 @@ def wall(work: Callable[[], object]) -> Timer:
         return (time.perf_counter() - start) * 1e3
 
     return timer
+
+
+def stepper(sim: sensor_sim.Simulator, where: sensor_sim.Device = sensor_sim.Device.DEFAULT) -> Timer:
+    """A step of one scan period, until every output is ready."""
+
+    def step() -> None:
+        for product in sim.step(0.1).values():
+            for frame in product.frames:
+                with frame.render_vars["PointCloud"].map(device=where) as cloud:
+                    cloud.wait()
+
+    return wall(step)
 
 
 def medians_ms(*timers: Timer, rounds: int = 5, repeats: int = 5) -> list[float]:
