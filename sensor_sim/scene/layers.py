@@ -6,6 +6,7 @@ under an identifier with a file format argument of the stage's own, and the arcs
 """
 
 import math
+import os
 import re
 import shutil
 import tempfile
@@ -33,6 +34,14 @@ def open_private_stage(path: str) -> Usd.Stage:
     layers.listen(stage)
     stage.private_layers = layers  # they live as long as it does, used or not
     return stage
+
+
+def usd_path(path: Path) -> str:
+    """A path as USD takes it in any locale: absolute, with its bytes read as UTF-8."""
+    try:
+        return os.fsencode(path.absolute()).decode()
+    except UnicodeDecodeError:
+        raise SensorSimError(f"USD cannot open {str(path)!a}, whose path is not UTF-8; rename it") from None
 
 
 def without_owner(text: str) -> str:
@@ -81,12 +90,13 @@ class _PrivateLayers:
 
     def _snapshot(self, file: str) -> str:
         """A path from which a layer may go on reading, whatever happens to the file."""
-        if file.endswith(".usda") or not Path(file).is_file():  # text is read at once; a URI is its resolver's
+        path = Path(os.fsdecode(file.encode()))
+        if path.suffix == ".usda" or not path.is_file():  # text is read at once; a URI is its resolver's
             return file
         if file not in self._snapshots:
             try:
                 folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="sensor_sim-"))
-                self._snapshots[file] = shutil.copyfile(file, f"{folder}/{Path(file).name}")
+                self._snapshots[file] = usd_path(shutil.copyfile(path, Path(folder, path.name)))
             except OSError as error:
                 raise SensorSimError(f"cannot copy {file} to a temporary folder (see TMPDIR): {error}") from None
         return self._snapshots[file]

@@ -12,7 +12,7 @@ from pxr import Gf, Pcp, Usd, UsdGeom, UsdUtils
 
 from sensor_sim.errors import SensorSimError
 from sensor_sim.files import expand_user
-from sensor_sim.scene.layers import UnreadableError, open_private_stage, without_owner
+from sensor_sim.scene.layers import UnreadableError, open_private_stage, usd_path, without_owner
 
 # These composition errors lose prims; the others only lose an opinion.
 _LOSSES = {
@@ -50,16 +50,16 @@ def open_stage(source: Usd.Stage | str | os.PathLike[str]) -> Usd.Stage:
     """A private stage of a USD file as it is now, with every payload loaded. A stage is returned as it is."""
     if isinstance(source, Usd.Stage):
         return source
-    path = expand_user(os.fspath(source))
+    path = expand_user(source)
     if not path.is_file():
         raise SensorSimError(f"stage {path} {'is not a file' if path.exists() else 'does not exist'}")
     if not path.stat().st_size:
         raise SensorSimError(f"stage {path} is an empty file")
-    if not Usd.Stage.IsSupportedFile(str(path)):
+    if not Usd.Stage.IsSupportedFile(usd_path(path)):
         raise SensorSimError(f"stage {path} is not USD: convert it to .usd, .usda, .usdc or .usdz")
     try:
         with quietly():  # `composition_problems` says the same, better
-            return open_private_stage(str(path.absolute()))
+            return open_private_stage(usd_path(path))
     except UnreadableError as error:
         raise SensorSimError(f"stage {path} cannot be read as USD: {_one_line(str(error))}") from None
     except UnicodeDecodeError:  # USD's message quotes the file's bytes

@@ -1,6 +1,9 @@
 """A stage opened from a path has the files as they were at that moment, and shares nothing with any other."""
 
+import os
 import shutil
+import subprocess
+import sys
 from itertools import product
 
 import numpy as np
@@ -156,3 +159,17 @@ def test_a_lost_asset_is_named_by_its_file(tmp_path, content):
         Scene(write_world(tmp_path, "reference", "room.usdc"))
     assert "SDF_FORMAT_ARGS" not in str(refusal.value)
     assert "sensor_sim-" not in str(refusal.value)
+
+
+def test_an_accented_path_opens_in_an_ascii_locale(tmp_path):
+    write_room(tmp_path / "dé" / "room.usdc", 4)
+    world = write_world(tmp_path / "dé", "reference", "room.usdc")
+    program = "import sys, sensor_sim.scene as s; assert s.Scene(sys.argv[1]).static.shapes"
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    subprocess.run([sys.executable, "-c", program, world], env=os.environ | locale, check=True)
+
+
+def test_a_path_that_is_not_utf8_is_refused(tmp_path):
+    (path := tmp_path / os.fsdecode(b"d\xe9.usda")).write_text("#usda 1.0\n")
+    with pytest.raises(SensorSimError, match="not UTF-8"):
+        open_stage(path)
