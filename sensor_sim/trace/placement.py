@@ -19,7 +19,7 @@ from sensor_sim.compute import (
     select,
     xyz,
 )
-from sensor_sim.compute.poses import Matrix, apply, inverse  # noqa: F401
+from sensor_sim.compute.poses import Matrix, inverse
 from sensor_sim.trace.view import PLACEMENT_QUADS, Ray, View, first_placement, relative_origin
 
 Corners = tuple[Vec, Vec, Vec]
