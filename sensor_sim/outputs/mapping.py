@@ -92,7 +92,7 @@ class OrderedTensor(Tensor):
             stream = None
         else:
             tensors.order_before(stream)
-        weakref.finalize(view, tensors.reuse_after, [stream]).atexit = False
+        weakref.finalize(view, tensors.reuse_after, [tensors.owner_of(stream)]).atexit = False
         return view.__dlpack__(stream=_NO_ORDERING, **options)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

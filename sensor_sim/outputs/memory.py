@@ -151,6 +151,11 @@ class Tensors(Mapping[str, DeviceArray]):
         with cuda.Device(self._pool.backend.cuda_id):  # each has its own default stream
             cuda.runtime.streamWaitEvent(_handle(stream), self.ready.handle)
 
+    def owner_of(self, handle: int | None) -> Any:
+        """CuPy's current stream if this is its handle, else the handle. CuPy destroys streams that nothing holds."""
+        current = self._pool.backend.xp.cuda.get_current_stream(self._pool.backend.cuda_id)
+        return current if current.ptr == handle else handle
+
     def reuse_after(self, streams: Sequence[Any], event: Any = None) -> None:
         """Keep the block until an event of the application, and the work queued so far on its streams, are done."""
         pool, block, cuda = self._pool, self.block, self._pool.backend.xp.cuda

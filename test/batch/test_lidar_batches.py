@@ -114,7 +114,7 @@ def test_ranges_hold_the_newest_whole_scan_at_the_rate_that_was_asked_for(device
     assert ranges_m.shape == (1, 1600)
     assert 6.9 < ranges_m[np.isfinite(ranges_m)].max() < 7.1
     seen = np.isfinite(ranges_m[0])
-    np.testing.assert_allclose(np.asarray(batch.points)[0, seen], (batch.directions * ranges_m.T)[seen], atol=1e-4)
+    np.testing.assert_allclose(np.asarray(batch.points)[0, seen], batch.directions[seen] * ranges_m.T[seen], atol=1e-4)
 
 
 def test_a_pattern_that_never_repeats_keeps_one_shape(device):
