@@ -94,7 +94,10 @@ class Engine:
         self._sensors = SensorSet(common, self.seed, keys, name_set(extra_channels))
         self._failures: dict[str, str] = {}  # by product: why it gave no frame
         self._startup: Future[None] | None = None
-        if background_startup:
+        self._start(background_startup)
+
+    def _start(self, in_background: bool) -> None:
+        if in_background:
             executor = ThreadPoolExecutor(1, "sensor_sim startup")
             self._startup = executor.submit(self._prepare)
             executor.shutdown(wait=False)

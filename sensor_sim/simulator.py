@@ -14,7 +14,7 @@ from sensor_sim.batch.rays import Rays
 from sensor_sim.batch.sensors import Sensors
 from sensor_sim.compute import random_key
 from sensor_sim.engine import Engine, locked, name_set, reporting_memory
-from sensor_sim.errors import SensorSimError
+from sensor_sim.errors import SensorSimError, listed
 from sensor_sim.outputs import StepResult
 from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.rig import Rig
@@ -49,7 +49,7 @@ class Simulator(Engine):
         self._posed: list[Posed] = []  # each batch that has poses of its own
         self._sensor_count, self._said_no_sensor = 0, False
         opened = empty_stage() if stage is None else open_stage(stage)
-        self.rig = Rig.read({} if rig is None else rig)
+        self.rig, self._has_rig = Rig.read({} if rig is None else rig), rig is not None
         self.rig.mount(opened)
         options = self.rig.options
         super().__init__(
@@ -62,8 +62,13 @@ class Simulator(Engine):
             lazy_outputs,
             name_set(extra_channels) | set(self.rig.extra_channels),
         )
-        if rig is not None:
+        if unused := [f"{name}.{key}" for name, sensor in self.rig.sensors.items() for key in sensor.options]:
+            logger.warning("ignoring %s: those are no attributes, and only messages have layouts", listed(unused))
+
+    def _start(self, in_background: bool) -> None:
+        if self._has_rig:
             self.rig.attach(self)
+        super()._start(in_background)
 
     @locked
     @reporting_memory()

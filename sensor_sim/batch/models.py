@@ -39,7 +39,7 @@ def read_model(
         raise SensorSimError(f"a sensor model is a preset's name, a file or Rays, not {model!r:.100}")
 
     rig = Rig.read({_NAME: {**settings, "model": model}})
-    if unknown := settings.keys() & _ONLY_IN_A_RIG:
+    if unknown := (settings.keys() & _ONLY_IN_A_RIG) | rig.settings(_NAME).options.keys():
         raise SensorSimError(f"a batch has no setting {unknown.pop()}")
     stage = empty_stage()
     rig.mount(stage)

@@ -49,7 +49,6 @@ def read(authored: Authored) -> LidarProfile:
     )
     check_size(authored.path, firing.receivers, core.maxReturns)
     return LidarProfile(
-        contract="core",
         has_tile_outputs=False,
         schedule=schedule,
         axes=read_axes(authored, "iso" if is_from_isaac(authored) else "camera"),

@@ -97,7 +97,6 @@ class IntensityMap:
 class LidarProfile:
     """Everything about one lidar."""
 
-    contract: Literal["wpm", "core"]
     has_tile_outputs: bool  # the wpm model's: the tile tensors and params, and `Coordinates` as [N, 3] and not [3, N]
     schedule: Schedule
     axes: str

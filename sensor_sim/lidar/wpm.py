@@ -44,7 +44,6 @@ def read(authored: Authored) -> LidarProfile:
             raise values.refuse("rayType", f"must be idealized in {values.returnProcessingMode} mode")
     patterns = Patterns(authored.path, values, PATTERN.read_instances(authored, MAX_PATTERNS), schedule)
     return LidarProfile(
-        contract="wpm",
         has_tile_outputs=True,
         schedule=schedule,
         axes=read_axes(authored),
