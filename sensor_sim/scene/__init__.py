@@ -1,8 +1,9 @@
 """USD in, arrays out: geometry, instances, materials and motion.
 
-`tree` mirrors the stage's prims as `nodes` and reads each once (`facts`, `geometry`). `groups` turns the tree into
-rows of placed shapes, `links` evaluates the transforms that move them, and `motion` samples those over a window,
-with plain keyframes played on the device by `playback`. `edits` marks the nodes that a live edit outdates.
+`tree` mirrors the stage's prims as nodes, and `reader` reads each once (`prim_info`, `geometry`). `groups` turns the
+tree into rows of placed shapes, of which those that stand still are in a `static` table. `links` evaluates the
+transforms that move the others, and `motion` samples those over a window, with plain keyframes played on the device by
+`playback`. `edits` marks the nodes that a live edit outdates, and `velocities` finds the speeds that edits imply.
 """
 
 from sensor_sim.scene.scene import Scene

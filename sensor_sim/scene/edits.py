@@ -1,16 +1,20 @@
 """Live edits: which nodes each of USD's change notices puts out of date."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from weakref import WeakSet
 
 from pxr import Sdf, Tf, Usd
 
+from sensor_sim.scene.groups import deforms
 from sensor_sim.scene.implicits import DIMENSIONS
 from sensor_sim.scene.matrices import columns
-from sensor_sim.scene.nodes import PROMOTING_EDITS, Node
+from sensor_sim.scene.path_map import PathMap
+from sensor_sim.scene.rows import Content, Part
 from sensor_sim.scene.sources import UsdTransform
+from sensor_sim.scene.static import MOST_ADDED
 from sensor_sim.scene.surfaces import LABEL_PREFIXES
-from sensor_sim.scene.tree import Tree
+from sensor_sim.scene.tree import MOVED, PROMOTING_EDITS, RESHAPED, Node, Tree
 from sensor_sim.scene.xforms import read_transform
 
 _GEOMETRY = {
@@ -43,18 +47,23 @@ class Edits:
                 self.pending[path.GetPrimPath() or path, name] = None
 
     def apply(self, world: Tree) -> "Changes":
+        """Mark the nodes that the pending edits outdate."""
         pending, self.pending = self.pending, {}
         changes = Changes(world)
         for path, name in pending:
             changes.add(path, name)
-        self._busy.update(changes.edited)
         return changes
 
+    def note(self, edited: Iterable[Node]) -> None:
+        self._busy.update(edited)
+
     def review(self) -> None:
-        """Send back to the static set the prims that edits have left alone since the last review."""
-        for node in self._watched - self._busy:
+        """Send back to the static table the prims that edits have left alone since the last review."""
+        for node in sorted(self._watched - self._busy, key=lambda node: node.path):
             if node.edits >= PROMOTING_EDITS:
-                node.edits, node.facts = PROMOTING_EDITS - 1, None
+                content = node.geometry and node.geometry.content
+                node.edits, node.info = PROMOTING_EDITS - 1, None
+                node.outdated |= isinstance(content, Part) and deforms(content.shape)
                 node.touch()
         self._watched, self._busy = self._busy, WeakSet()
 
@@ -63,17 +72,19 @@ class Changes:
     """One batch of edits, marked on the trees."""
 
     def __init__(self, world: Tree) -> None:
-        self._world, self._library = world, world.library
-        self.edited: set[Node] = set()
-        self.settings = self.recomposed = self.moved = self.materials = False
+        self._world, self._cache = world, world.cache
+        self.recomposed: list[Sdf.Path] = []
+        self.settings = self.moved = self.materials = False
 
     def add(self, prim: Sdf.Path, name: str | None) -> None:
+        """Mark what an edit of a prim's property or field outdates. With no name, the prim was composed again."""
         path = prim.pathString
         self.settings |= path == "/"
-        self.recomposed |= name is None
+        if name is None:
+            self.recomposed.append(prim)
         if name is None or name.startswith(_MATERIAL):
             self.materials = True
-            self._library.palette.forget(path)
+            self._cache.palette.forget(path)
         if name is not None and name.startswith((*_MATERIAL, "omni:", "sensorSim:")):
             return
         if path.startswith(_NATIVE_PROTOTYPE):
@@ -89,75 +100,63 @@ class Changes:
             self._property(prim, name)
 
     def _property(self, prim: Sdf.Path, name: str) -> None:
-        library, nodes = self._library, list(self._nodes(prim))
+        cache, nodes = self._cache, list(self._nodes(prim))
         if name.startswith("material:binding"):
-            for node in [*nodes, *self._roots_under(prim)]:
-                node.facts = None
-                node.renew(geometry=False)
+            self._rebind([*nodes, *self._roots_under(prim)])
         elif name.startswith("collection:"):  # collections may include others, so any binding may have changed
-            for tree in (self._world, *library.prototypes.values()):
+            for tree in (self._world, *cache.prototypes.values()):
                 tree.root.renew(geometry=False)
         elif name in _GEOMETRY or name.startswith(_INHERITED):
             for node in nodes:
-                node.facts, node.outdated = None, node.outdated or name in _GEOMETRY
-                self._count(node)
+                node.info, node.outdated = None, node.outdated or name in _GEOMETRY
+                if name in _GEOMETRY or _is_large(node):
+                    node.count_edit(RESHAPED if name in _GEOMETRY else 0)
                 node.touch()
         if not name.startswith(_INHERITED):
-            for node in library.readers.get(prim.pathString, ()):
-                self._count(node)
+            for node in cache.readers.of(prim.pathString):
+                node.count_edit(RESHAPED)
                 node.renew()
             self._subset(prim)
 
     def _move(self, node: Node) -> None:
         """Once a prim has a link of its own, moving it changes one matrix and nothing is rebuilt."""
-        self._count(node)
-        placed = node.facts and node.facts.kind.xformable and "xformOpOrder" in node.facts.authored
-        if node.live_link and node.facts and placed and not node.stale and node.prim:
-            old, new = node.facts.transform, read_transform(node.prim, self._library.code, with_keys=False)
-            if (
-                not (new.flaw or node.facts.flaw)
-                and new.resets == old.resets
-                and bool(new.ask_usd) == bool(old.ask_usd)
-            ):
-                node.facts = node.facts._replace(transform=new)
-                assert node.live_link.given
-                source, row = node.live_link.given
-                if isinstance(source, UsdTransform) and new.ask_usd:
-                    source.evaluate = new.ask_usd
+        node.count_edit(MOVED)
+        info, given = node.info, node.live_link and node.live_link.given
+        placed = info and info.kind.xformable and "xformOpOrder" in info.authored
+        if given and info and placed and node.tree.is_world and not node.stale and (prim := node.prim):
+            old, new = info.transform, read_transform(prim, self._cache.code, with_keys=False)
+            if not (new.flaw or info.flaw) and new.resets == old.resets and bool(new.ask_usd) == bool(old.ask_usd):
+                node.info, node.matrix, self.moved = info._replace(transform=new), new.matrix, True
+                if isinstance(given.source, UsdTransform) and new.ask_usd:
+                    given.source.evaluate = new.ask_usd
                 else:
-                    self._library.edited.matrices[row] = columns(new.matrix)
-                if node.tree.is_world:
-                    self.moved = True
-                    return
-        node.facts = None
+                    self._cache.edited_transforms.matrices[given.row] = columns(new.matrix)
+                return
+        node.info = None
         node.touch()
-
-    def _count(self, node: Node) -> None:
-        """A prim that is edited in two batches will be again, so it joins the movers and spares the static set."""
-        if node not in self.edited:
-            self.edited.add(node)
-            node.edits += 1
 
     def _resync(self, prim: Sdf.Path) -> None:
         self._renew(prim)
-        for node in _watching(self._library.binders, prim):
-            node.renew(geometry=False)
+        self._rebind(self._cache.binders.take_under(prim.pathString))
         if prim == Sdf.Path.absoluteRootPath:
-            self._library.native.clear()
+            self._cache.native = PathMap()
             return
         for parent in self._nodes(prim.GetParentPath()):
-            stale, parent.listed = parent.stale, False
-            parent.touch()
-            parent.stale = stale  # only its list of children has changed
+            parent.recheck_child(prim.name)
         self._subset(prim)
 
+    def _rebind(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            node.info = None
+            node.renew(geometry=False)
+
     def _renew(self, prim: Sdf.Path) -> None:
-        for node in [*self._nodes(prim), *self._roots_under(prim), *_watching(self._library.readers, prim)]:
+        for node in [*self._nodes(prim), *self._roots_under(prim), *self._cache.readers.take_under(prim.pathString)]:
             node.renew()
 
     def _subset(self, prim: Sdf.Path) -> None:
         """A GeomSubset that is edited, added or removed changes its mesh."""
-        now = self._library.stage.GetPrimAtPath(prim)
+        now = self._cache.stage.GetPrimAtPath(prim)
         for parent in self._nodes(prim.GetParentPath()):
             if parent.geometry and (
                 prim.name in parent.geometry.subsets or (now and now.GetTypeName() == "GeomSubset")
@@ -166,15 +165,15 @@ class Changes:
                 parent.touch()
 
     def _native_prototype(self, root: str) -> None:
-        library = self._library
-        for path in [path for path in library.native if f"{path}/".startswith(f"{root}/")]:
-            del library.native[path]
-        for node in library.readers.pop(root, ()):  # each enrols again when it is read
+        cache = self._cache
+        for path in cache.native.under(root):
+            cache.native.remove(path)
+        for node in cache.readers.take_under(root):
             self._renew(Sdf.Path(node.path))
 
     def _nodes(self, prim: Sdf.Path) -> Iterator[Node]:
         """A prim's node in each tree that has one."""
-        prototypes = self._library.prototypes
+        prototypes = self._cache.prototypes
         ancestors = prim.GetPrefixes() if prototypes and not prim.isEmpty else ()
         for tree in (self._world, *(prototypes.get(ancestor.pathString) for ancestor in ancestors)):
             if tree and not prim.isEmpty and (node := tree.find(prim.pathString)):
@@ -182,12 +181,10 @@ class Changes:
 
     def _roots_under(self, prim: Sdf.Path) -> list[Node]:
         prefix = prim.pathString.rstrip("/") + "/"
-        return [tree.root for path, tree in self._library.prototypes.items() if path.startswith(prefix)]
+        return [tree.root for path, tree in self._cache.prototypes.items() if path.startswith(prefix)]
 
 
-def _watching(watchers: dict[str, WeakSet[Node]], prim: Sdf.Path) -> list[Node]:
-    """The nodes that watch a prim or any beneath it."""
-    for path in [path for path, nodes in watchers.items() if not nodes]:
-        del watchers[path]
-    prefix = prim.pathString.rstrip("/") + "/"
-    return [node for path, nodes in watchers.items() if (path + "/").startswith(prefix) for node in nodes]
+def _is_large(node: Node) -> bool:
+    """Whether a subtree has so many instances that the static table would be made anew each time it is shown."""
+    contents = [each.geometry and each.geometry.content for each in islice(node.subtree(), MOST_ADDED)]
+    return sum(content.count if isinstance(content, Content) else 1 for content in contents) >= MOST_ADDED

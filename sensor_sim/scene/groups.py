@@ -1,6 +1,6 @@
 """Everything that a tree of prims places, sorted into what stands still and what moves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,10 +10,14 @@ import numpy as np
 from pxr import Gf, Vt
 
 from sensor_sim.scene.arrays import Mesh, Shape
+from sensor_sim.scene.limits import check_limit
 from sensor_sim.scene.links import IDENTITY, Link, Linkage, constant
 from sensor_sim.scene.matrices import columns, compose
 from sensor_sim.scene.rows import ALWAYS, Clip, Content, Part, Rows, Spans, invertible, join, make_rows
+from sensor_sim.scene.static import MOST_ADDED, StaticTable
 from sensor_sim.scene.timeline import Times
+
+_ALWAYS = (ALWAYS,)
 
 
 class Item(NamedTuple):
@@ -30,95 +34,149 @@ class Item(NamedTuple):
 
 
 class Group(Content):
-    """The content of a whole tree. It takes over from `previous` whichever of its tables have not changed."""
+    """The content of a whole tree. An update costs its own items, and any table of movers that it changes."""
 
-    def __init__(self, items: Sequence[Item], id_count: int, previous: "Group | None" = None) -> None:
-        self.id_count = id_count
-        self.count = 0
-        self._still: list[Item] = []
-        self._carried: list[Item] = []  # rigid, but on a link or not always seen
-        self._actors: list[Item] = []  # their content has clips of its own
-        acting = 0
-        for item in items:
-            still = item.link is None and item.spans == (ALWAYS,)
-            if isinstance(item.content, Part):
-                self.count += len(item.spans)
-                (self._still if still and not _deforms(item.content.shape) else self._carried).append(item)
-            else:
-                self.count += item.content.count * len(item.spans)
-                (self._still if still else self._carried).append(item)
-                if item.content.timed:
-                    self._actors.append(item)
-                    acting += item.content.count
-        self.moving_count = len(self._carried) + acting
-        self.timed = bool(self._carried or self._actors)
-        self._labelled: list[WeakKeyDictionary[Rows, Rows]] = [WeakKeyDictionary() for _ in self._actors]
-        if previous is not None:
-            if previous._still == self._still and "fixed" in vars(previous):
-                self.fixed = previous.fixed
-            for name in ("keyed", "_steered"):
-                if name in vars(previous) and previous._carriers(name == "keyed") == self._carriers(name == "keyed"):
-                    setattr(self, name, getattr(previous, name))
+    def __init__(self) -> None:
+        self.items: dict[int, Item] = {}  # by `Item.prim`
+        self._static: StaticTable | None = None
+        self.count = self.id_count = self.moving_count = 0
+        self.timed = False
+        self._still: dict[int, Item] = {}
+        self._keyed: dict[int, Item] = {}  # the device plays their links, or they are not always seen
+        self.steered: dict[int, Item] = {}  # edits, pose sources or USD itself move their links
+        self._animated: dict[int, Item] = {}  # their content has clips of its own; they are among the others too
+        self._labelled: dict[int, WeakKeyDictionary[Rows, Rows]] = {}
 
-    @cached_property
+    def update(self, changes: Mapping[int, Item | None], id_count: int, path: str) -> None:
+        """Put items in place of those of the same prims; None removes one. Past the limit, nothing changes."""
+        changes = {prim: item for prim, item in changes.items() if item != self.items.get(prim)}
+        old = [self.items[prim] for prim in changes if prim in self.items]
+        new = [item for item in changes.values() if item]
+        count = self.count + _instance_count(new) - _instance_count(old)
+        check_limit("instances", count, path)
+        self._update_static([item.prim for item in old if item.prim in self._still], list(filter(is_still, new)))
+        self.count, self.id_count = count, id_count
+        for item in old:
+            del self.items[item.prim]
+            for table in self._tables_that_move(item):
+                del table[item.prim]
+            if self._labelled.pop(item.prim, None) is not None:
+                self.moving_count -= _content_count(item)
+        for item in new:
+            self.items[item.prim] = item
+            if item.prim not in self._still or isinstance(item.content, Content):
+                for table in self._tables_that_move(item):
+                    table[item.prim] = item
+                if item.prim in self._animated:
+                    self._labelled[item.prim] = WeakKeyDictionary()
+                    self.moving_count += _content_count(item)
+        self.moving_count += sum(not is_still(item) for item in new) - sum(not is_still(item) for item in old)
+        self.timed = bool(self._keyed or self.steered or self._animated)
+
+    def _update_static(self, gone: list[int], added: list[Item]) -> None:
+        if not (gone or added):
+            return
+        table = self._static
+        if not (table and table.room and _instance_count(added) <= MOST_ADDED and table.patch(gone, _gather(added))):
+            self._static = None
+        for prim in gone:
+            del self._still[prim]
+        self._still.update((item.prim, item) for item in added)
+
+    def _tables_that_move(self, item: Item) -> Iterator[dict[int, Item]]:
+        """Those that an item belongs in. What was worked out from them is dropped."""
+        if not is_still(item):
+            keyed = item.link is None or item.link.keyed
+            self._forget("keyed" if keyed else "_steered_rows")
+            yield self._keyed if keyed else self.steered
+        if isinstance(item.content, Content) and item.content.timed:
+            self._forget("_parent_poses")
+            yield self._animated
+
+    def _forget(self, name: str) -> None:
+        vars(self).pop(name, None)
+        vars(self).pop("only_edits_move_it", None)
+
+    @property
+    def static(self) -> StaticTable:
+        """The rows that stand still. It is made only when asked for, so that a limit can refuse the stage first."""
+        if self._static is None:
+            self._static = StaticTable(_gather([self._still[prim] for prim in sorted(self._still)]))
+        return self._static
+
+    @property
     def fixed(self) -> Rows:
-        return _gather(self._still, [0] * len(self._still))
+        return self.static.rows
 
     @cached_property
     def keyed(self) -> tuple[Rows, Linkage]:
-        """The rigid rows that only keyframes move, whose tracks are the linkage's rows."""
-        return _rigid(self._carriers(keyed=True))
+        """The rigid rows that the device moves by itself, and the linkage whose rows are their tracks."""
+        return _rigid(list(self._keyed.values()))
 
     @cached_property
-    def _steered(self) -> tuple[Rows, Linkage]:
-        """Those that edits, pose sources or USD itself move."""
-        return _rigid(self._carriers(keyed=False))
+    def _steered_rows(self) -> tuple[Rows, Linkage]:
+        return _rigid(list(self.steered.values()))
 
     @cached_property
-    def _stands(self) -> Linkage:
-        """Where each actor's prim is."""
-        return Linkage(Link(item.link, constant(item.offset)) for item in self._actors)
-
-    def _carriers(self, keyed: bool) -> list[Item]:
-        return [item for item in self._carried if (item.link is None or item.link.keyed) == keyed]
+    def _parent_poses(self) -> Linkage:
+        """The frame of each prim whose content is animated."""
+        return Linkage(Link(item.link, constant(item.offset)) for item in self._animated.values())
 
     @property
     def has_unkeyed(self) -> bool:
-        return bool(self._actors or len(self._steered[0]))
+        return bool(self._animated or len(self._steered_rows[0]))
 
-    @property
+    @cached_property
     def only_edits_move_it(self) -> bool:
-        return not self._actors and not any(
-            linkage.timed or np.isfinite(rows.span).any() or any(map(_deforms, rows.shapes))
-            for rows, linkage in (self.keyed, self._steered)
+        return not self._animated and not any(
+            linkage.timed or np.isfinite(rows.span).any() or any(map(deforms, rows.shapes))
+            for rows, linkage in (self.keyed, self._steered_rows)
         )
 
     def sample(self, times: Times) -> list[Clip]:
         return _clips(*self.keyed, times) + self.unkeyed(times)
 
     def unkeyed(self, times: Times) -> list[Clip]:
-        clips = _clips(*self._steered, times)
-        stands = self._stands.evaluate(times)[self._stands.rows] if self._actors else ()
-        for item, stand, labelled in zip(self._actors, stands, self._labelled, strict=True):
+        """The clips that the host evaluates."""
+        clips = _clips(*self._steered_rows, times)
+        frames = self._parent_poses.evaluate(times)[self._parent_poses.rows] if self._animated else ()
+        for item, frame in zip(self._animated.values(), frames, strict=True):
             assert isinstance(item.content, Content)
+            labelled = self._labelled[item.prim]
             for rows, poses in item.content.sample(times):
                 if rows not in labelled:
                     labelled[rows] = _label(rows, item)
-                clips.append(Clip(labelled[rows], compose(stand, poses)))
+                clips.append(Clip(labelled[rows], compose(frame, poses)))
         return clips
 
     def pace(self, ends: Times) -> int:
         return max(self.unkeyed_pace(ends), self.keyed[1].pace(ends.codes) if self.keyed[1].timed else 1)
 
     def unkeyed_pace(self, ends: Times) -> int:
-        paces = [linkage.pace(ends.codes) for linkage in (self._steered[1], self._stands) if linkage.timed]
-        return max(
-            [1, *paces, *(item.content.pace(ends) for item in self._actors if isinstance(item.content, Content))]
+        linkages, contents = (
+            (self._steered_rows[1], self._parent_poses),
+            (item.content for item in self._animated.values()),
         )
+        paces = [linkage.pace(ends.codes) for linkage in linkages if linkage.timed]
+        return max([1, *paces, *(content.pace(ends) for content in contents if isinstance(content, Content))])
 
 
-def _deforms(shape: Shape) -> bool:
+def deforms(shape: Shape) -> bool:
     return isinstance(shape, Mesh) and shape.deforms
+
+
+def is_still(item: Item) -> bool:
+    """Whether an item's unchanging rows belong in the static table."""
+    content = item.content
+    return item.link is None and item.spans == _ALWAYS and not (isinstance(content, Part) and deforms(content.shape))
+
+
+def _content_count(item: Item) -> int:
+    return 1 if isinstance(item.content, Part) else item.content.count
+
+
+def _instance_count(items: Sequence[Item]) -> int:
+    return sum(_content_count(item) * len(item.spans) for item in items)
 
 
 def _rigid(items: Sequence[Item]) -> tuple[Rows, Linkage]:
@@ -131,10 +189,10 @@ def _clips(rows: Rows, linkage: Linkage, times: Times) -> list[Clip]:
     return [Clip(rows, linkage.evaluate(times))] if len(rows) else []
 
 
-def _gather(items: Sequence[Item], tracks: Sequence[int]) -> Rows:
+def _gather(items: Sequence[Item], tracks: Sequence[int] = ()) -> Rows:
     """The unchanging rows of these items, each in the frame of its link."""
     parts, tables = [], []
-    for item, track in zip(items, tracks, strict=True):
+    for item, track in zip(items, tracks or [0] * len(items), strict=True):
         if isinstance(item.content, Part):
             shape, matrix = item.content
             matrix = item.offset if matrix is IDENTITY else matrix * item.offset

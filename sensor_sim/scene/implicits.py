@@ -1,7 +1,7 @@
 """Cubes, planes and the exact curved shapes. Prims share unit shapes, which their matrices size and turn."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import lru_cache
 
 import numpy as np
@@ -44,22 +44,28 @@ _TURNS = {
 }
 
 
-def read_implicit(prim: Usd.Prim, kind: str, code: float) -> "Part | ChangingPart":
-    attributes = [prim.GetAttribute(name) for name in DIMENSIONS[kind]]
-    axis = "Z" if kind in ("Cube", "Sphere") else prim.GetAttribute("axis").Get()
+def read_implicit(prim: Usd.Prim, kind: str, authored: Collection[str], code: float) -> "Part | ChangingPart":
+    """A cube, a plane or a curved shape. `authored` has the names of the prim's properties."""
+    attributes = list(map(prim.GetAttribute, DIMENSIONS[kind]))
+    axis = prim.GetAttribute("axis").Get() if "axis" in authored and kind not in ("Cube", "Sphere") else "Z"
     if axis not in _TURNS:
         raise UnusableError(f"its axis is {axis!r}, not X, Y or Z")
 
     def part_at(code: float) -> Part:
         sizes = [attribute.Get(code) for attribute in attributes]
-        for name, size in zip(DIMENSIONS[kind], sizes, strict=True):
-            if not isinstance(size, int | float) or not abs(size) < FAR:
-                raise UnusableError(f"its {name} is {size!r}")
-        shape, scale = _unit_shape(kind, [abs(size) for size in sizes])
-        return Part(shape, Gf.Matrix4d(Gf.Vec4d(*scale, 1)) * _TURNS[axis])
+        for size in sizes:
+            if not isinstance(size, (int, float)) or not abs(size) < FAR:
+                raise UnusableError(f"its {DIMENSIONS[kind][sizes.index(size)]} is {size!r}")
+        return _sized(kind, axis, *sizes)
 
-    varies = any(attribute.ValueMightBeTimeVarying() for attribute in attributes)
+    varies = any(map(Usd.Attribute.ValueMightBeTimeVarying, attributes))
     return ChangingPart(part_at, code) if varies else part_at(code)
+
+
+@lru_cache(1024)
+def _sized(kind: str, axis: str, *sizes: float) -> Part:
+    shape, scale = _unit_shape(kind, [abs(size) for size in sizes])
+    return Part(shape, Gf.Matrix4d(Gf.Vec4d(*scale, 1)) * _TURNS[axis])
 
 
 def _unit_shape(kind: str, sizes: list[float]) -> tuple[Mesh | Revolved, list[float]]:

@@ -29,7 +29,7 @@ _ARRAYS = {
 }
 
 
-class _Cast(NamedTuple):
+class _Members(NamedTuple):
     """Which instances exist in one epoch."""
 
     size: int  # with the masked ones
@@ -73,12 +73,20 @@ class Instancer(Content):
         self.not_finite = [name for name, attribute in placement.items() if not _is_finite(attribute.Get(code))]
         self.stride = max((prototype.id_count for prototype in prototypes), default=1)
         self.id_count = len(self.usd_ids) * self.stride
-        self._cast = lru_cache(16 if self.count < 100_000 else 3)(self._read_cast)
+        self._members = lru_cache(16 if self.count < 100_000 else 3)(self._read_members)
         self._copy = lru_cache(2)(self._copy_around)
 
     def of(self, prototypes: Sequence[Content]) -> "Instancer":
         """The same instances of other prototypes."""
         return Instancer(self._usd.GetPrim(), prototypes, self._code)
+
+    def placements(self) -> Floats | None:
+        """The transforms [ids, 3, 4] of the instances in the order of `usd_ids`, or None if they are animated."""
+        if self._moves:
+            return None
+        present, placements = self._read_members(0), np.empty((len(self.usd_ids), 3, 4))
+        placements[present.ranks] = self._transforms(present, self._code, self._code)
+        return placements
 
     def kinds(self) -> NDArray[np.int32]:
         """The prototype that each of `usd_ids` first has."""
@@ -92,12 +100,12 @@ class Instancer(Content):
     def fixed(self) -> Rows:
         if self._moves or not self.count:
             return join([])
-        cast, tables = self._read_cast(0), []
-        transforms = self._transforms(cast, self._code, self._code)
-        for prototype, members in zip(self._prototypes, cast.members, strict=True):
+        present, tables = self._read_members(0), []
+        transforms = self._transforms(present, self._code, self._code)
+        for prototype, members in zip(self._prototypes, present.members, strict=True):
             rows = prototype.fixed
             placed = compose(transforms[members, None], rows.transform).reshape(-1, 3, 4)
-            tables.append(self._repeat(rows, cast.ranks[members], placed))
+            tables.append(self._repeat(rows, present.ranks[members], placed))
         return join(tables)
 
     def sample(self, times: Times) -> list[Clip]:
@@ -107,13 +115,15 @@ class Instancer(Content):
                 source += [Clip(prototype.fixed, at_rest(times))] if len(prototype.fixed) else []
         clips = []
         for epoch in self._epochs.during(times):
-            cast, inside = self._cast(epoch), partial(self._epochs.inside, epoch)
+            present, inside = self._members(epoch), partial(self._epochs.inside, epoch)
             codes = zip(times.codes, times.bases, strict=True) if self._moves else [(self._code, self._code)]
-            transforms = np.stack([self._transforms(cast, code, inside(base)) for code, base in codes], 1)
-            for source, members, repeated in zip(sources, cast.members, cast.rows, strict=True):
+            transforms = np.stack([self._transforms(present, code, inside(base)) for code, base in codes], 1)
+            for source, members, repeated in zip(sources, present.members, present.rows, strict=True):
                 for rows, poses in source if len(members) else ():
                     if rows not in repeated:
-                        copies = self._repeat(rows, cast.ranks[members], np.tile(rows.transform, (len(members), 1, 1)))
+                        copies = self._repeat(
+                            rows, present.ranks[members], np.tile(rows.transform, (len(members), 1, 1))
+                        )
                         track = (np.arange(len(members), dtype=np.int32)[:, None] * len(poses) + rows.track).ravel()
                         repeated[rows] = replace(copies, track=track).during((self._epochs.span(epoch),))
                     placed = compose(transforms[members, None], poses)
@@ -147,7 +157,7 @@ class Instancer(Content):
         read_array(self._usd.GetInvisibleIdsAttr(), code, np.int64)  # so that a wrong type is known now
         return kinds, ids if len(ids) else np.arange(len(kinds))
 
-    def _read_cast(self, epoch: int) -> _Cast:
+    def _read_members(self, epoch: int) -> _Members:
         code = self._epochs.starts[epoch] if self._epochs.starts else self._code
         kinds, ids = self._read(code)
         inactive = self._usd.GetPrim().GetMetadata("inactiveIds")
@@ -158,17 +168,17 @@ class Instancer(Content):
         seen = np.flatnonzero(~np.isin(ids, hidden))
         seen = seen[np.argsort(kinds[seen], kind="stable")]
         members = np.split(seen, np.searchsorted(kinds[seen], np.arange(1, len(self._prototypes))))
-        return _Cast(len(kinds), members, np.searchsorted(self.usd_ids, ids), [WeakKeyDictionary() for _ in members])
+        return _Members(len(kinds), members, np.searchsorted(self.usd_ids, ids), [WeakKeyDictionary() for _ in members])
 
-    def _transforms(self, cast: _Cast, code: float, base: float) -> Floats:
+    def _transforms(self, present: _Members, code: float, base: float) -> Floats:
         """[instances, 3, 4] at `code`, for the instances that exist at `base`. They are NaN where USD has none."""
         options = UsdGeom.PointInstancer.ExcludeProtoXform, UsdGeom.PointInstancer.IgnoreMask
-        for copied, time in product((True,) if self._mistyped else (False, True), (code, base)) if cast.size else ():
+        for copied, time in product((True,) if self._mistyped else (False, True), (code, base)) if present.size else ():
             stage = self._copy(self._changes.searchsorted(base, "right")) if copied else None
             usd = UsdGeom.PointInstancer.Get(stage, "/Copy") if stage else self._usd
-            if len(matrices := usd.ComputeInstanceTransformsAtTime(time, base, *options)) == cast.size:
+            if len(matrices := usd.ComputeInstanceTransformsAtTime(time, base, *options)) == present.size:
                 return columns(matrices)
-        return np.full((cast.size, 3, 4), np.nan)
+        return np.full((present.size, 3, 4), np.nan)
 
     def _copy_around(self, following: int) -> Usd.Stage:
         """The instancer alone, with the samples around a key and the types that USD reads.

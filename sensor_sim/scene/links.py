@@ -58,6 +58,8 @@ class Link:
         self.depth: int = self.parent.depth + 1 if self.parent else 0
         # Whether the device can evaluate it with no help from the host.
         self.keyed: bool = (not self.given or _on_device(self.given.source)) and (not self.parent or self.parent.keyed)
+        own = bool(self.given and not isinstance(self.given.source, Drive))
+        self.editable: bool = own or bool(self.parent and self.parent.editable)  # edits can give it a velocity
 
 
 class Given(NamedTuple):
@@ -85,8 +87,8 @@ class Linkage:
         self.rows = np.array([self._row[link] for link in links], np.int32)
         ends = np.cumsum(np.bincount(np.array([link.depth for link in every], int))).tolist()
         self.levels = [range(*pair) for pair in pairwise([0, *ends])]  # the rows at each depth
-        self.given, given_rows = _by_source(self._row)
-        self.given_count = len(given_rows)
+        self.given, self.given_rows = _by_source(self._row)
+        self.given_count = len(self.given_rows)
         varying = [run.source for run in self.given if not isinstance(run.source, EditedTransforms)]
         self._asks = not all(map(_on_device, varying))
         ops: list[tuple[int, int, int, int]] = []
@@ -102,11 +104,10 @@ class Linkage:
                 values.append(op.values)
                 value_count += len(op.values)
             if link.given is not None:
-                ops.append((GIVEN, 0, 1, given_rows[link]))
+                ops.append((GIVEN, 0, 1, self.given_rows[link]))
             table.append((self.row(link.parent), first_op, len(ops), 0))
         self.has_keys = any(op[2] > 1 for op in ops)
         self.timed = self.has_keys or bool(varying)
-        self._key_sets = [np.frombuffer(keys) for keys in first_keys]
         self.job = Chains(
             links=np.array(table, np.int32),
             ops=np.array(ops, np.int32),
@@ -123,20 +124,18 @@ class Linkage:
     def row(self, link: Link | None) -> int:
         return -1 if link is None else self._row[link]
 
-    def evaluate(self, times: Times) -> Floats:
-        """[len(self), times, 3, 4]."""
+    def evaluate(self, times: Times, nudges: Floats | None = None) -> Floats:
+        """The poses [len(self), times, 3, 4] of all its links. `nudges` are added to what the sources give."""
         job, knots = self.job, len(times.ns)
         if self.given:
             job.given = given = np.empty((self.given_count, knots, 3, 4))
             for source, rows, first in self.given:
                 given[first : first + len(rows)] = source.sample(rows, times)
+            if nudges is not None:
+                given += nudges
         job.knots, job.codes, job.out = knots, times.codes, (out := np.empty((len(self._row), knots, 3, 4)))
         HOST.run(job, [(evaluate, len(self._row) * knots)])
         return out
-
-    def close_keys(self, gap: float) -> Floats:
-        """The time codes, in order, of the keys that the next follows within `gap`."""
-        return np.sort(np.concatenate([np.empty(0), *(keys[:-1][np.diff(keys) < gap] for keys in self._key_sets)]))
 
     def pace(self, ends: Floats, scans: int = 1) -> int:
         """How many even intervals it takes to notice all that happens between two time codes, some `scans` apart."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pxr import Usd, UsdGeom
 
 from sensor_sim.rigid import Floats
-from sensor_sim.scene.arrays import Mesh
+from sensor_sim.scene.arrays import Mesh, Shape
 from sensor_sim.scene.limits import LIMITS, check_limit
 from sensor_sim.scene.matrices import HOST
 from sensor_sim.scene.polygons import Faces, triangulate
@@ -23,6 +23,7 @@ Points = NDArray[np.float32]
 Indices = NDArray[np.int32]
 PartReader = Callable[[float, Callable[[float], float]], Part | None]  # as `MeshReader.part`
 
+_SHADING = ("normals", "subsets")
 _TOPOLOGY = ("faceVertexCounts", "faceVertexIndices", "holeIndices", "tetVertexIndices", "surfaceFaceVertexIndices")
 
 
@@ -123,7 +124,7 @@ class MeshReader:
             )
 
         # `corners` index the prim's own face-vertex arrays. Without them the indices are the triangles, uncopied.
-        corners = slice(None) if fewest == most == 3 else _corners(points, counts, indices, total, most)
+        corners = slice(None) if fewest == most == 3 else cut_faces(points, counts, indices, total, most)
         triangles: Any = indices[corners].reshape(-1, 3)
 
         try:
@@ -238,7 +239,8 @@ def _binds_faces(prim: Usd.Prim) -> bool:
     )
 
 
-def _corners(points: Points, counts: Indices, indices: Indices, triangles: int, most: int) -> Indices:
+def cut_faces(points: Points, counts: Indices, indices: Indices, triangles: int, most: int) -> Indices:
+    """The positions in `indices` of the corners of all the triangles. `most` is the largest of `counts`."""
     largest, corners = LIMITS["corners in a concave face"], np.empty(3 * triangles, np.int32)
     job = Faces(points=points, counts=counts, indices=indices, corners=corners)
     job.following, job.refused = np.empty(min(most, largest), np.int32), np.zeros(1, np.int32)
@@ -248,7 +250,14 @@ def _corners(points: Points, counts: Indices, indices: Indices, triangles: int, 
     return corners
 
 
-def same_mesh(a: object, b: object) -> bool:
-    """Whether two rigid meshes are equal, so that the tracer's work on one serves for the other."""
-    fields = ("points", "triangles", "normals", "subsets")
-    return type(a) is type(b) is Mesh and all(np.array_equal(getattr(a, name), getattr(b, name)) for name in fields)
+def edited_shape(old: Shape, new: Shape, moving: Usd.Prim | None) -> Shape:
+    """What a prim that was read again should place. An equal mesh stays, so that the tracer's work on it does.
+
+    For a prim that edits keep `moving`, a mesh with new points counts as deforming, so that they can have velocities.
+    """
+    if type(new) is not Mesh or not isinstance(old, Mesh) or not np.array_equal(old.triangles, new.triangles):
+        return new
+    if not np.array_equal(old.points, new.points):
+        return deforming(new, lambda *_: new.points, np.empty(0), moving) if moving else new
+    same = type(old) is Mesh and all(np.array_equal(getattr(old, name), getattr(new, name)) for name in _SHADING)
+    return old if same else new

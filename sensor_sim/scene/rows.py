@@ -45,6 +45,9 @@ class Rows(Instances):
     def take(self, index: NDArray[Any]) -> "Rows":
         """Some rows, with only the shapes that they use."""
         arrays = {name: getattr(self, name)[index] for name in _COLUMNS}
+        if len(arrays["shape"]) * 16 < len(self.shapes):  # a few rows must not cost all the shapes
+            kept, arrays["shape"][:] = np.unique(arrays["shape"], return_inverse=True)
+            return Rows(tuple(self.shapes[k] for k in kept), **arrays)
         used = np.bincount(arrays["shape"], minlength=len(self.shapes)) > 0
         arrays["shape"] = (np.cumsum(used, dtype=np.int32) - 1)[arrays["shape"]]
         return Rows(tuple(compress(self.shapes, used)), **arrays)

@@ -4,10 +4,11 @@ import gc
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from itertools import chain
+from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,33 +18,44 @@ from sensor_sim.compute import Backend, host
 from sensor_sim.errors import SensorSimError
 from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.rigid import Floats
-from sensor_sim.scene import truth
+from sensor_sim.scene import reader, truth
 from sensor_sim.scene.arrays import Instances, Motion
+from sensor_sim.scene.composition import may_change_problems
 from sensor_sim.scene.edits import Edits
+from sensor_sim.scene.groups import deforms, is_still
 from sensor_sim.scene.limits import check_native_instances
 from sensor_sim.scene.links import RIGID, Link, Linkage, constant
+from sensor_sim.scene.materials import Table
 from sensor_sim.scene.motion import Sampler
-from sensor_sim.scene.nodes import Library, Node
-from sensor_sim.scene.rows import Rows, join
+from sensor_sim.scene.rows import Part, Rows, join
 from sensor_sim.scene.sources import Drive, PoseFunction, SourceRow
 from sensor_sim.scene.stage import Problem, composition_problems, open_stage, stage_to_world, unit_problems
+from sensor_sim.scene.static import StaticTable
 from sensor_sim.scene.timeline import Timeline, Times, Window
-from sensor_sim.scene.tree import Tree
+from sensor_sim.scene.tree import Node, StageCache, State, Tree
+from sensor_sim.scene.velocities import EditVelocities, MoverVelocities
 
 logger = logging.getLogger(__name__)
 
 REVIEW_WINDOWS = 256  # how often the prims that edits have left alone are made static again
 _LOGGED_PROBLEMS = 10
+_MANY_OBJECTS = 20_000
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
-    """Reading makes many small objects that all live on, and Python would scan them for cycles again and again."""
+def _without_collection(lasting: bool = False) -> Iterator[None]:
+    """Reading makes many small objects that all live on, and Python would scan them for cycles again and again.
+
+    `lasting` objects go straight to the oldest generation, or an early step would stall while they are moved there.
+    """
     enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
+        if lasting and gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()
         if enabled:
             gc.enable()
 
@@ -59,19 +71,31 @@ class Scene:
         self, stage: Usd.Stage | str | os.PathLike[str], backend: Backend | None = None, strict: bool = True
     ) -> None:
         self.stage = open_stage(stage)
-        self.revision = 0  # counts the changes to geometry, materials and poses
+        self.revision = 0  # counts the changes to geometry, materials, poses and velocities
         self.problems: list[Problem] = []
+        self.sensor_paths: tuple[str, ...] = ()  # in the stage's order
+        self.product_paths: tuple[str, ...] = ()
+        self.extra_objects: list[Callable[[], Iterable[truth.SceneObject]]] = []  # that are not on the stage
         self._strict = strict
         self._windows = 0  # sampled since the edited prims were last reviewed
         self._resting: Motion | None = None  # of movers that only edits move
+        self._stage_problems: list[Problem] = []
         self._composition = composition_problems(self.stage)
         self._refuse_if_missing(self._composition)
         self._prototype_count = 0  # when the native instances were last counted
         self._timeline = Timeline(self.stage.GetStartTimeCode(), self.stage.GetTimeCodesPerSecond())
         self._sampler = Sampler(backend or host())
         self._edits = Edits(self.stage)
-        self._world = Tree(Library(self.stage))
-        self._update()
+        self._cache = StageCache(self.stage)
+        self._world = Tree(self._cache)
+        self._group = self._world.group
+        self._velocities = EditVelocities(self._world)
+        self._boxes: truth.Boxes | None = None
+        self._linkages: dict[tuple[str, ...], tuple[list[Node], list[State], Linkage]] = {}
+        self._checked: set[tuple[str, ...]] = set()  # the linkages known to hold since the last update
+        self.surfaces = self._cache.palette.surfaces
+        with _without_collection(lasting=True):
+            self._update()
         self._refuse_if_missing(self.problems)
 
     def sync(self) -> bool:
@@ -81,31 +105,77 @@ class Scene:
         before, changes = self.revision, self._edits.apply(self._world)
         if self._windows >= REVIEW_WINDOWS:
             self._windows = 0
+            self._edits.note(self._cache.edited)
             self._edits.review()
-        if changes.recomposed:
+        if changes.recomposed and may_change_problems(self.stage, changes.recomposed, self._composition):
             self._composition = composition_problems(self.stage)
         try:
             if changes.settings:
                 self._reread_settings()
-            if self._world.root.dirty or changes.materials:
-                self._update()
+            if self._world.root.dirty or self._world.changed or changes.materials:
+                with _without_collection():
+                    self._update()
         except SensorSimError as error:
             logger.error("The stage's last edits are not applied until this is put right: %s", error)
+        edited, self._cache.edited = self._cache.edited, {}
+        self._edits.note(edited)
+        self._velocities.note(edited)
         if changes.moved:
             self._changed()
         return self.revision != before
 
+    def advance(self, start_ns: int, end_ns: int) -> None:
+        """Begin a step, after `sync`. What edits keep moving from step to step gets the velocity that they imply."""
+        if start_ns < end_ns and self._velocities.advance(self._timeline, start_ns, end_ns):
+            self.revision += 1
+
+    def forget_velocities(self) -> None:
+        """Put at rest all that edits were moving. Call it when the clock jumps."""
+        self.revision += self._velocities.forget()
+
+    @property
+    def teleport_speed_mps(self) -> float:
+        """An edit that implies this speed or more is a jump, which has no velocity. With 0, every edit is."""
+        return self._velocities.teleport_speed_mps
+
+    @teleport_speed_mps.setter
+    def teleport_speed_mps(self, speed_mps: float) -> None:
+        if not (isinstance(speed_mps, Real) and speed_mps >= 0):
+            raise SensorSimError(f"teleport_speed_mps must be a number, at least 0, not {speed_mps!r}")
+        self._velocities.teleport_speed_mps = float(speed_mps)
+
+    def edit_velocities(self, paths: Sequence[str], time_ns: int) -> Floats | None:
+        """The velocities [paths, 2, 3] that edits give prims, on top of what `poses` shows; None if they give none.
+
+        The first is that of the prim's origin in m/s, and the second angular in rad/s. Both are in the world's axes.
+        """
+        if not self._velocities.any:
+            return None
+        return self._velocities.of_frames(self._linkage(tuple(paths)), self._instant(time_ns))
+
+    def mover_velocities(self, motion: Motion, start_ns: int) -> MoverVelocities | None:
+        """The velocities that edits give the movers of a window, on top of their motion; None if they give none."""
+        return self._velocities.of_movers(motion, self._instant(start_ns)) if self._velocities.any else None
+
+    @property
+    def static(self) -> Rows:
+        """The instances that stand still. After an edit this costs all of them, which `static_table` does not."""
+        return self._group.fixed
+
     def motion(self, start_ns: int, end_ns: int) -> Motion | None:
         """The movers over a window, which may be an instant; None if there are none."""
-        if not self._group.timed:
+        group = self._group
+        if not group.timed:
             return None
         self._windows += 1
-        motion = self._resting or self._sampler.motion(self._group, Window(self._timeline, int(start_ns), int(end_ns)))
-        self._resting = motion if self._timeless and motion and motion.alive is None else None
+        if self._resting:
+            return self._resting
+        motion = self._sampler.motion(group, Window(self._timeline, int(start_ns), int(end_ns)))
+        self._resting = motion if motion and motion.alive is None and group.only_edits_move_it else None
         return motion
 
     def poses(self, paths: Sequence[str], times_ns: ArrayLike) -> Floats:
-        """[paths, times, 3, 4]: from each prim to the world, with its scale removed; NaN if it has no pose."""
+        """The poses [paths, times, 3, 4] of prims in the world, with their scale removed; NaN where one has none."""
         times = self._timeline.at(np.asarray(times_ns, np.int64))
         linkage = self._linkage(tuple(paths))
         return linkage.evaluate(times).take(linkage.rows, axis=0)
@@ -124,7 +194,7 @@ class Scene:
             self.drive([paths], source and (lambda times_ns: np.asarray(source(times_ns))[None]))
             return
         self.sync()
-        nodes, drives = [self._node(path) for path in paths], self._world.library.drives
+        nodes, drives = [self._node(path) for path in paths], self._cache.drives
         if repeated := [node.path for node, count in Counter(nodes).items() if count > 1]:
             raise SensorSimError(f"{repeated[0]} is given more than once, but a prim can follow only one pose")
         drive = source and Drive(source, len(nodes))
@@ -134,12 +204,18 @@ class Scene:
             else:
                 drives.pop(node.path, None)
             node.touch()
-        self._update()
+        with _without_collection():
+            self._update()
 
     @property
     def is_driven(self) -> bool:
         """Whether any prim follows a source."""
-        return bool(self._world.library.drives)
+        return bool(self._cache.drives)
+
+    @property
+    def driven_paths(self) -> Collection[str]:
+        """The prims that follow a source."""
+        return self._cache.drives.keys()
 
     def set_timeline(self, origin_ns: int = 0, loop_ns: int | None = None) -> None:
         """The stage starts to play at `origin_ns`, and starts again every `loop_ns`."""
@@ -148,16 +224,63 @@ class Scene:
 
     @property
     def duration_ns(self) -> int:
-        """From the stage's start time code to its end; 0 if it has no end."""
+        """The time from the stage's start time code to its end; 0 if it has no end."""
         seconds = (self.stage.GetEndTimeCode() - self._timeline.start_code) / self._timeline.codes_per_second
         return round(seconds * 1e9) if 0 < seconds < 2**62 / 1e9 else 0
 
+    @property
+    def slot_count(self) -> int:
+        """All values of `Instances.prim`, which are called slots, are below this."""
+        return self._world.slots.count
+
+    @property
+    def slot_revision(self) -> int:
+        """It changes when `slot_count` does, or an answer that `slots_under` has given."""
+        return self._world.slots.revision
+
+    def slots_under(self, paths: Iterable[str]) -> list[int]:
+        """The slots of the prims at or beneath these paths. A path that ends in "/." stands for its prim alone."""
+        return self._world.slots_under(list(map(str, paths)))
+
     def prims_under(self, paths: Iterable[str]) -> NDArray[np.bool_]:
-        """A mask over `Instances.prim` of the prims at or beneath any of these paths."""
-        mask = np.zeros(self._world.slot_count, bool)
-        for top in filter(None, (self._world.find(str(path)) for path in paths)):
-            mask[[node.slot for node in top.entries if node.slot is not None]] = True
+        """`slots_under` as a mask over all slots."""
+        mask = np.zeros(self.slot_count, bool)
+        mask[self.slots_under(paths)] = True
         return mask
+
+    def path_of(self, prim: int) -> str:
+        """The path of the prim that has this slot."""
+        return self._world.slots.paths[prim]
+
+    def parts(self, path: str = "/", moving_only: bool = False) -> Iterator[tuple[str, Part]]:
+        """The prims at or beneath a path that are seen and are one rigid shape, each with that in its own space."""
+        top, items = self._world.find(path), self._group.items
+        for node in top.subtree() if top else ():
+            item = None if node.slot is None else items.get(node.slot)
+            if item is None or (moving_only and is_still(item)):
+                continue
+            if isinstance(item.content, Part) and not deforms(item.content.shape):
+                yield node.path, item.content
+
+    def reserve_prim(self) -> int:
+        """A slot for things that are not on the stage, which no path covers."""
+        return self._world.slots.take("")
+
+    def reserve_ids(self, count: int) -> int:
+        """The first of `count` new instance ids, for objects that are not on the stage."""
+        self._world.objects_revision += 1
+        return self._world.reserve_ids(count, "adding objects").start
+
+    def add_surfaces(self, table: Table) -> int:
+        """Append rows to `surfaces` for things that are not on the stage, and give the first."""
+        first = self._cache.palette.add(table)
+        self.surfaces = self._cache.palette.surfaces
+        self._changed()
+        return first
+
+    def class_id(self, label: str) -> int:
+        """The `ClassId` of a label, which is added to `classes` if it is new."""
+        return self._cache.classes.setdefault(label, len(self._cache.classes))
 
     def snapshot(self, time_ns: int) -> Instances:
         """All that is seen at one time, as if nothing moved."""
@@ -166,17 +289,22 @@ class Scene:
     @property
     def classes(self) -> tuple[str, ...]:
         """The semantic labels, by `ClassId`. Class 0 has no label."""
-        return tuple(self._world.library.classes)
+        return tuple(self._cache.classes)
+
+    @property
+    def objects_revision(self) -> int:
+        """It changes when `objects` or `classes` do."""
+        return self._world.objects_revision + len(self._cache.classes)
 
     def objects(self, labelled_only: bool = False) -> list[truth.SceneObject]:
         """The table of `InstanceId`s, in order."""
-        return sorted(truth.objects(self._world, labelled_only))
+        extra = (found for objects in self.extra_objects for found in objects() if found.class_id or not labelled_only)
+        return sorted(chain(truth.objects(self._world, labelled_only), extra))
 
-    def boxes(self, time_ns: int, labelled_only: bool = True) -> NDArray[Any]:
+    def boxes(self, time_ns: int, labelled_only: bool = True) -> Table:
         """The oriented boxes, as `truth.BOX` rows, of the objects that are seen at one time."""
-        if labelled_only not in self._boxes:
-            self._boxes[labelled_only] = truth.Boxes(self._world, labelled_only)
-        return self._boxes[labelled_only].at(self._instant(time_ns))
+        self._boxes = self._boxes or truth.Boxes(self._world)
+        return self._boxes.at(self._instant(time_ns), labelled_only)
 
     def _refuse_if_missing(self, problems: list[Problem]) -> None:
         if self._strict and (errors := [problem for problem in problems if problem.error]):
@@ -193,47 +321,53 @@ class Scene:
         return node
 
     def _linkage(self, paths: tuple[str, ...]) -> Linkage:
-        if paths not in self._linkages:
-            states = [self._node(path).state for path in paths]
-            self._linkages[paths] = Linkage(Link(state.link, [*constant(state.offset), RIGID]) for state in states)
-        return self._linkages[paths]
+        """The rigid frames of some prims. It is kept across the updates that leave those prims alone."""
+        nodes, states, linkage = self._linkages.get(paths) or ([], [], None)
+        if linkage is None or not (paths in self._checked or _unchanged(nodes, states)):
+            nodes = [self._node(path) for path in paths]
+            states = [node.state for node in nodes]
+            linkage = Linkage(Link(state.link, [*constant(state.offset), RIGID]) for state in states)
+            self._linkages[paths] = nodes, states, linkage
+        self._checked.add(paths)
+        return linkage
 
     def _reread_settings(self) -> None:
         start, rate = self.stage.GetStartTimeCode(), self.stage.GetTimeCodesPerSecond()
         self._timeline = replace(self._timeline, start_code=start, codes_per_second=rate)
-        self._world.library.to_world = stage_to_world(self.stage)
+        self._cache.to_world = stage_to_world(self.stage)
         self._world.root.touch()
 
     def _update(self) -> None:
-        world, library = self._world, self._world.library
-        rebuilt = world.root.dirty
-        if rebuilt:
+        world, palette = self._world, self._cache.palette
+        if read := bool(world.root.dirty or world.changed):
             if (count := len(self.stage.GetPrototypes())) != self._prototype_count:
                 check_native_instances(self.stage)
                 self._prototype_count = count
-            with _without_collection():
-                library.begin_pass()
-                world.update()
-                self._group = world.group
-                self.static: Rows = self._group.fixed
-            self._timeless = self._group.only_edits_move_it
-            listed = [
-                (node.facts.kind.name, node.path) for node in world.root.entries if node.facts and not node.geometry
-            ]
-            self.sensor_paths = tuple(path for kind, path in listed if kind in SENSOR_TYPES)
-            self.product_paths = tuple(path for kind, path in listed if kind == "RenderProduct")
-            self._linkages: dict[tuple[str, ...], Linkage] = {}
-        surfaces = library.palette.surfaces
-        library.palette.update()
-        self.surfaces = library.palette.surfaces
-        self._report([*self._composition, *unit_problems(self.stage), *world.problems(), *library.palette.problems])
-        if rebuilt or self.surfaces is not surfaces:
+            self._cache.begin_pass()
+            reader.update(world)
+            self.static_table: StaticTable = self._group.static
+            self._forget_linkages()
+        if world.listed_changed:
+            listed, world.listed_changed = world.listed_in_order(), False
+            self.sensor_paths = tuple(path for path, kind in listed if kind in SENSOR_TYPES)
+            self.product_paths = tuple(path for path, kind in listed if kind == "RenderProduct")
+        palette.update()
+        stage_problems = [*self._composition, *unit_problems(self.stage)]
+        if world.notes_changed or palette.problems_changed or stage_problems != self._stage_problems:
+            world.notes_changed, palette.problems_changed, self._stage_problems = False, False, stage_problems
+            self._report([*stage_problems, *world.problems(), *chain(*palette.problems.values())])
+        if read or self.surfaces is not palette.surfaces:
+            self.surfaces = palette.surfaces
             self._changed()
+
+    def _forget_linkages(self) -> None:
+        """Keep only those that are still in use, and have them checked before they are used again."""
+        if self._checked:
+            self._linkages, self._checked = {paths: self._linkages[paths] for paths in self._checked}, set()
 
     def _changed(self) -> None:
         self.revision += 1
         self._resting = None
-        self._boxes: dict[bool, truth.Boxes] = {}
 
     def _report(self, problems: list[Problem]) -> None:
         known, self.problems = set(self.problems), list(dict.fromkeys(problems))
@@ -242,3 +376,7 @@ class Scene:
             logger.log(logging.ERROR if problem.error else logging.WARNING, "%s", problem)
         if len(fresh) > _LOGGED_PROBLEMS:
             logger.warning("The stage has %d more problems: see `sensor-sim check`", len(fresh) - _LOGGED_PROBLEMS)
+
+
+def _unchanged(nodes: list[Node], states: list[State]) -> bool:
+    return all(node.inherited and node.state is state for node, state in zip(nodes, states, strict=True))

@@ -1,5 +1,6 @@
 """Where the matrices of links come from when keyframes cannot give them. A source serves many links at once."""
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -61,10 +62,19 @@ class EditedTransforms:
 
     def __init__(self) -> None:
         self.matrices = np.empty((0, 3, 4))
+        self._free_rows: list[int] = []
 
     def add(self, matrix: Floats) -> SourceRow:
-        self.matrices = np.concatenate([self.matrices, matrix[None]])
-        return SourceRow(self, len(self.matrices) - 1)
+        if not self._free_rows:
+            count = len(self.matrices)
+            self.matrices = np.resize(self.matrices, (2 * count + 16, 3, 4))
+            self._free_rows += range(count, len(self.matrices))
+        self.matrices[row := self._free_rows.pop()] = matrix
+        return SourceRow(self, row)
+
+    def free_with(self, owner: object, given: SourceRow) -> None:
+        """Reuse a row once its owner is gone."""
+        weakref.finalize(owner, self._free_rows.append, given.row).atexit = False
 
     def sample(self, rows: NDArray[np.intp], times: Times) -> Floats:
         return self.matrices[rows, None].repeat(len(times.ns), axis=1)

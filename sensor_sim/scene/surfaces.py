@@ -11,6 +11,7 @@ import numpy as np
 from pxr import Gf, Tf, Usd, UsdShade, Vt
 
 from sensor_sim.scene import materials
+from sensor_sim.scene.path_map import PathMap, path_and_ancestors
 from sensor_sim.scene.stage import Problem, quietly
 
 LABEL_PREFIXES = ("omni:simready:nonvisual:", "inputs:nonvisual:")
@@ -20,22 +21,24 @@ _COLOUR_INPUTS = ("diffuseColor", "diffuse_color_constant", "base_color")  # Usd
 _ROUGHNESS_INPUTS = ("roughness", "reflection_roughness_constant", "specular_roughness")
 _UNBOUND = ""
 
+_Run = tuple[str, ...]  # the materials of a gprim and of its subsets, which have consecutive rows
+_Surface = tuple[int, float, float]  # a row of `materials.SURFACE`
+
 
 class Palette:
     """Each row stands for a material's path, so relabelling a material touches no geometry. Row 0 is unbound."""
 
     def __init__(self, stage: Usd.Stage, code: float) -> None:
         self._stage, self._code = stage, code
-        self._first_rows: dict[tuple[str, ...], int] = {(_UNBOUND,): 0}
+        self._first_rows: dict[_Run, int] = {(_UNBOUND,): 0}
         self._row_count = 1
         self._spare_rows: defaultdict[int, list[int]] = defaultdict(list)  # first rows, by the length of the run
-        self._read = {_UNBOUND: ((0, np.nan, np.nan), list[Problem]())}
-        self._outdated = True
-        self.surfaces = materials.surfaces_of([])
-
-    @property
-    def problems(self) -> list[Problem]:
-        return [problem for _, problems in self._read.values() for problem in problems]
+        self._runs_of: PathMap[dict[_Run, None]] = PathMap()  # by material
+        self._read: dict[str, _Surface] = {_UNBOUND: (0, np.nan, np.nan)}
+        self._outdated: dict[_Run, None] = {}
+        self.problems: dict[str, list[Problem]] = {}  # by material
+        self.problems_changed = False
+        self.surfaces = materials.surfaces_of([0])
 
     def bind(self, faces: list[list[Usd.Prim]]) -> list[int]:
         """For each gprim and its subsets, the first of the consecutive rows that hold their materials."""
@@ -46,37 +49,66 @@ class Palette:
 
     def forget(self, path: str) -> None:
         """A prim has changed: read the materials in it or around it again at the next `update`."""
-        inside = path.rstrip("/") + "/"
-        for known in [known for known in self._read if known.startswith(inside) or inside.startswith(known + "/")]:
-            if known != _UNBOUND:
-                del self._read[known]
-                self._outdated = True
+        for known in {*self._runs_of.under(path), *self._runs_of.values.keys() & path_and_ancestors(path)}:
+            self._outdated |= self._runs_of.values[known]
+            self._read.pop(known, None)
+            self.problems_changed |= bool(self.problems.pop(known, None))
 
     def update(self) -> None:
         """Call it after binding. It frees the rows of materials that are gone, since nothing is bound to those."""
         if not self._outdated:
             return
-        surfaces = materials.surfaces_of([0]).repeat(self._row_count)
-        for run, first in list(self._first_rows.items()):
-            unread = {path: self._stage.GetPrimAtPath(path) for path in run if path not in self._read}
-            if all(unread.values()):
-                self._read.update((path, self._read_material(prim)) for path, prim in unread.items())
-                surfaces[first : first + len(run)] = [self._read[path][0] for path in run]
+        surfaces, unbound = self._grown(), self._read[_UNBOUND]
+        for run in self._outdated:
+            first, unread = self._first_rows[run], [path for path in run if path not in self._read]
+            if all(prims := list(map(self._stage.GetPrimAtPath, unread))):
+                for path, prim in zip(unread, prims, strict=True):
+                    self._read[path], problems = self._read_material(prim)
+                    if problems:
+                        self.problems[path], self.problems_changed = problems, True
+                surfaces[first : first + len(run)] = [self._read[path] for path in run]
             else:
-                self._spare_rows[len(run)].append(self._first_rows.pop(run))
+                surfaces[first : first + len(run)] = unbound
+                self._free(run)
+        self._outdated = {}
+        self._publish(surfaces)
+
+    def add(self, table: materials.Table) -> int:
+        """Append rows that stand for no material of the stage, and give the first."""
+        first, self._row_count = self._row_count, self._row_count + len(table)
+        surfaces = self._grown()
+        surfaces[first:] = table
+        self._publish(surfaces)
+        return first
+
+    def _grown(self) -> materials.Table:
+        return np.concatenate([self.surfaces, self.surfaces[:1].repeat(self._row_count - len(self.surfaces))])
+
+    def _publish(self, surfaces: materials.Table) -> None:
+        """`surfaces` is another object only when it differs."""
         if surfaces.tobytes() != self.surfaces.tobytes():
             surfaces.setflags(write=False)
             self.surfaces = surfaces
-        self._outdated = False
 
-    def _first_row(self, run: tuple[str, ...]) -> int:
+    def _first_row(self, run: _Run) -> int:
         if run not in self._first_rows:
             spare = self._spare_rows[len(run)]
             self._first_rows[run] = spare.pop() if spare else self._row_count
-            self._row_count, self._outdated = max(self._row_count, self._first_rows[run] + len(run)), True
+            self._row_count, self._outdated[run] = max(self._row_count, self._first_rows[run] + len(run)), None
+            for path in set(run) - {_UNBOUND}:
+                (self._runs_of.values.get(path) or self._runs_of.set(path, {}))[run] = None
         return self._first_rows[run]
 
-    def _read_material(self, prim: Usd.Prim) -> tuple[tuple[int, float, float], list[Problem]]:
+    def _free(self, run: _Run) -> None:
+        self._spare_rows[len(run)].append(self._first_rows.pop(run))
+        for path in set(run) - {_UNBOUND}:
+            del self._runs_of.values[path][run]
+            if not self._runs_of.values[path]:
+                self._runs_of.remove(path)
+                self._read.pop(path, None)
+                self.problems_changed |= bool(self.problems.pop(path, None))
+
+    def _read_material(self, prim: Usd.Prim) -> tuple[_Surface, list[Problem]]:
         path, problems = prim.GetPath().pathString, []
         labels: dict[str, list[str]] = {field: [] for field in _VOCABULARY}
         for field, valid in _VOCABULARY.items():

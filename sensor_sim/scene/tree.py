@@ -1,59 +1,190 @@
-"""A mirror of the stage's prims that remembers what it read, so that an edit costs only the prims that it touches."""
+"""A mirror of the stage's prims that remembers what was read, so that an edit costs only the prims that it touches."""
 
-from collections.abc import Iterator
-from weakref import WeakSet
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+from weakref import WeakSet, WeakValueDictionary
 
-import numpy as np
-from pxr import Gf, Sdf, Usd, UsdGeom
+from pxr import Gf, Usd
 
-from sensor_sim.registry import SENSOR_TYPES
-from sensor_sim.scene.facts import Facts, overlap, read_facts
-from sensor_sim.scene.geometry import Geometry, read_geometry
-from sensor_sim.scene.groups import Group, Item
+from sensor_sim.scene.geometry import Geometry
+from sensor_sim.scene.groups import Group
 from sensor_sim.scene.limits import check_limit
-from sensor_sim.scene.links import IDENTITY, Link, constant
-from sensor_sim.scene.matrices import columns, unscaled
-from sensor_sim.scene.nodes import IN_WORLD, INSIDE, OUTSIDE, PROMOTING_EDITS, Library, Node, State
-from sensor_sim.scene.rows import Content
-from sensor_sim.scene.sources import SourceRow, UsdTransform
-from sensor_sim.scene.stage import Problem, UnusableError
+from sensor_sim.scene.links import Link
+from sensor_sim.scene.path_map import PathMap, path_and_ancestors
+from sensor_sim.scene.prim_info import PrimInfo, read_info
+from sensor_sim.scene.rows import ALWAYS, Spans
+from sensor_sim.scene.skinning import Skeletons
+from sensor_sim.scene.sources import EditedTransforms, SourceRow
+from sensor_sim.scene.stage import Problem, stage_to_world
+from sensor_sim.scene.surfaces import Palette
 
-_LISTED_TYPES = (*SENSOR_TYPES, "RenderProduct")
-_LEAF_TYPES = ("PointInstancer", "Material", "NodeGraph")  # nothing beneath them is seen where it stands
-_IN_PROTOTYPE = Usd.TraverseInstanceProxies(Usd.PrimIsActive & Usd.PrimHasDefiningSpecifier)
+PROMOTING_EDITS = 2  # a prim that this many batches of edits have moved or reshaped joins the movers
+MOVED, RESHAPED = 1, 2  # what an edit did to a prim: to its transform, or to its geometry
+INSIDE, OUTSIDE, BY_COLLECTION = 1, 2, 4
+IN_WORLD = Usd.TraverseInstanceProxies(Usd.PrimIsActive & Usd.PrimIsDefined & ~Usd.PrimIsAbstract)
+_SPARE_SLOTS = 1024
+
+
+class State(NamedTuple):
+    """What a prim has, and its children inherit."""
+
+    link: Link | None
+    offset: Gf.Matrix4d  # from the prim to the frame of its link
+    spans: Spans = (ALWAYS,)
+    drawn: bool = True  # by its purpose
+    bound: int = 0  # the bindings that may reach it: INSIDE its own native prototype, OUTSIDE that, BY_COLLECTION
+    binder: str | None = None  # the nearest prim with a binding
+    skinned: bool = False  # whether a skeleton may reach it
+    instance_id: int | None = None
+    class_id: int = 0
+
+
+class NativePrim:
+    """A prim in the prototype of native instances. It is read once, for all of them."""
+
+    geometry: Geometry | None = None
+
+    def __init__(self, prim: Usd.Prim, code: float) -> None:
+        self.prim, self.path, self.info = prim, prim.GetPath().pathString, read_info(prim, code)
+        self.children: list[str] = prim.GetFilteredChildrenNames(IN_WORLD)
+
+
+class Node:
+    """What is remembered of one prim."""
+
+    info: PrimInfo | None = None  # None if it must be read again
+    native: NativePrim | None = None  # inside a native instance, its prim in the prototype
+    geometry: Geometry | None = None
+    prototypes: tuple["Tree", ...] = ()  # of a PointInstancer
+    inherited: State | None = None  # None until it is first read
+    state: State
+    matrix: Gf.Matrix4d  # its own transform, as last read
+    stale = True  # its state must be worked out again
+    outdated = False  # its geometry must be read again
+    listed = False  # its children are known
+    dirty_children: dict[str, bool] | None = None  # those to visit, and whether each may have come or gone
+    edits = 0
+    live_link: Link | None = None  # its own, if edits can move it by changing one source's row
+    slot: int | None = None  # its value of `Instances.prim`
+    ids = reserved = range(0)  # of objects; they stay reserved while it is hidden
+    surface = 0
+    problems: tuple[Problem, ...] = ()
+
+    def __init__(self, tree: "Tree", parent: "Node | None", path: str) -> None:
+        self.tree, self.parent, self.path = tree, parent, path
+        self.children: dict[str, Node] = {}
+
+    @property
+    def prim(self) -> Usd.Prim:
+        """Its USD prim, found anew each time because an edit may have replaced it."""
+        return self.tree.cache.stage.GetPrimAtPath(self.path)
+
+    @property
+    def dirty(self) -> bool:
+        """Whether it or any node beneath it is out of date."""
+        return self.stale or not self.listed or bool(self.dirty_children)
+
+    def subtree(self) -> Iterator["Node"]:
+        """It and all beneath it, parents first."""
+        nodes = [self]
+        while nodes:
+            yield (node := nodes.pop())
+            nodes += reversed(node.children.values())
+
+    def ancestry(self) -> Iterator["Node"]:
+        node: Node | None = self
+        while node is not None:
+            yield node
+            node = node.parent
+
+    def touch(self) -> None:
+        """Have the next update work out its state again."""
+        self.stale = True
+        self._lead_here()
+
+    def recheck_child(self, name: str) -> None:
+        """Have the next update see whether it has a child of this name."""
+        self.dirty_children = self.dirty_children or {}
+        self.dirty_children[name] = True
+        self._lead_here()
+
+    def renew(self, geometry: bool = True) -> None:
+        """Have the next update read its whole subtree again, with or without the geometry."""
+        for node in self.subtree():
+            node.stale = True
+            node.dirty_children = dict.fromkeys(node.children, False) | (node.dirty_children or {})
+            if geometry:
+                node.info, node.outdated, node.listed = None, True, False
+        self._lead_here()
+
+    def count_edit(self, kind: int) -> None:
+        """A prim that is edited in two batches will be again, so it joins the movers."""
+        edited = self.tree.cache.edited
+        self.edits += self not in edited
+        edited[self] = edited.get(self, 0) | kind
+
+    def _lead_here(self) -> None:
+        for node in self.ancestry():
+            if parent := node.parent:
+                parent.dirty_children = parent.dirty_children or {}
+                parent.dirty_children.setdefault(node.path.rpartition("/")[2], False)
+        for user in self.tree.users:
+            if not user.outdated:
+                user.outdated = True
+                user.touch()
+
+
+class Slots:
+    """Numbers the prims that have geometry. `revision` changes when an answer of `Tree.slots_under` does."""
+
+    def __init__(self) -> None:
+        self.paths: list[str] = []  # by slot
+        self.count = self.revision = 0  # `count` leaves room for more prims
+        self.watched: set[str] = set()
+        self._free: list[int] = []
+
+    def take(self, path: str) -> int:
+        if self.watched:
+            self._note(path)
+        if self._free:
+            self.paths[slot := self._free.pop()] = path
+            return slot
+        if (slot := len(self.paths)) >= self.count:
+            self.count, self.revision = slot + max(_SPARE_SLOTS, slot // 4), self.revision + 1
+        self.paths.append(path)
+        return slot
+
+    def free(self, slot: int) -> None:
+        self._note(self.paths[slot])
+        self._free.append(slot)
+
+    def _note(self, path: str) -> None:
+        self.revision += not self.watched.isdisjoint(path_and_ancestors(path))
 
 
 class Tree:
-    """The world, or one prototype of a PointInstancer. A prototype as a whole is its object 0."""
+    """The nodes of the world, or of one prototype of a PointInstancer. A prototype as a whole is its object 0."""
 
-    def __init__(self, library: Library, path: str = "/") -> None:
-        self.library, self.is_world = library, path == "/"
+    def __init__(self, cache: "StageCache", path: str = "/") -> None:
+        self.cache, self.is_world = cache, path == "/"
         self.root = Node(self, None, path)
         self.users: WeakSet[Node] = WeakSet()  # the instancers that repeat it
-        self.group = Group([], 1)
-        self.slot_count, self._free_slots, self._id_count = 1, [0], 1
-        self._unbound: dict[Node, None] = {}
-        self._updating = False
-
-    @property
-    def _origin(self) -> State:
-        return (
-            State(None, self.library.to_world) if self.is_world else State(None, IDENTITY, bound=OUTSIDE, instance_id=0)
-        )
+        self.group, self.slots = Group(), Slots()
+        self.id_count = 1
+        self.objects_revision = 0
+        self.updating = False
+        # What a walk of the nodes would find, kept up to date instead.
+        self.changed: dict[int, Node | None] = {}  # by slot, those that `group` has yet to hear of
+        self.unbound: dict[Node, None] = {}  # those that wait for their materials
+        self.noted: dict[Node, None] = {}  # those with problems or prototypes
+        self.notes_changed = False
+        self.listed: dict[Node, str] = {}  # sensors and products, with their types
+        self.listed_changed = True
+        self.changed_objects: WeakSet[Node] | None = None  # kept only for boxes, once those are asked for
 
     @property
     def exists(self) -> bool:
         return bool((prim := self.root.prim) and prim.IsActive())
-
-    def problems(self) -> list[Problem]:
-        """Its own, and those of the prototypes that it uses."""
-        found, trees = list[Problem](), [self]
-        for tree in trees:
-            for node in tree.root.entries:
-                found += node.problems
-                if node.geometry and node.geometry.prototypes and node.state.spans and node.state.drawn:
-                    trees += [prototype for prototype in node.geometry.prototypes if prototype not in trees]
-        return found
 
     def find(self, path: str) -> Node | None:
         node: Node | None = self.root
@@ -62,204 +193,89 @@ class Tree:
                 node = node.children.get(name)
         return node
 
-    def update(self, depth: int = 0) -> None:
-        if self._updating:
-            raise UnusableError(f"its prototype {self.root.path} contains it")
-        if not self.root.dirty:
-            return
-        self._updating = True
-        try:
-            self._visit(self.root, self._origin, depth)
-        finally:
-            self._updating = False
-        self._bind()
-        items = [node.item or self._item(node) for node in self.root.entries if node.slot is not None]
-        group = Group([item for item in items if item], self._id_count, self.group)
-        check_limit("instances", group.count, self.root.path)
-        self.group = group
+    def slots_under(self, paths: Collection[str]) -> list[int]:
+        """The slots at or beneath these paths. One that ends in "/." stands for its prim alone."""
+        slots = []
+        for path in paths:
+            self.slots.watched.add(own := path.removesuffix("/."))
+            if top := self.find(own):
+                slots += [node.slot for node in (top.subtree() if own == path else [top]) if node.slot is not None]
+        return slots
 
-    def prototype(self, path: str, user: Node, depth: int) -> "Tree":
-        tree = self.library.prototypes.get(path) or self.library.prototypes.setdefault(path, Tree(self.library, path))
-        tree.update(depth)
-        tree.users.add(user)
-        return tree
+    def reserve_ids(self, count: int, path: str) -> range:
+        check_limit("object ids", self.id_count + count, path)
+        self.id_count += count
+        return range(self.id_count - count, self.id_count)
 
-    def _bind(self) -> None:
-        """Find the materials of the nodes that wait for one: all at once, and each native prototype's only once."""
-        owners = {node: node.shared if node.shared and node.state.bound < OUTSIDE else node for node in self._unbound}
-        faces = {}
-        for node, owner in owners.items():
-            if node.geometry and owner not in faces:
-                prim = owner.prim
-                faces[owner] = [prim, *map(prim.GetChild, node.geometry.subsets)]
-        surfaces = dict(zip(faces, self.library.palette.bind(list(faces.values())), strict=True))
-        for node, owner in owners.items():
-            node.surface = surfaces[owner]
-        self._unbound.clear()
+    def problems(self) -> list[Problem]:
+        """Its own, and those of the prototypes that it uses."""
+        found, trees = list[Problem](), [self]
+        for tree in trees:
+            for node in tree.noted:
+                found += node.problems
+                if node.state.spans and node.state.drawn:
+                    trees += [prototype for prototype in node.prototypes if prototype not in trees]
+        return found
 
-    def _visit(self, node: Node, inherited: State, depth: int) -> None:
-        check_limit("levels of nesting", depth, node.path)
-        if node is self.root and not self.exists:
-            self._adopt(node, [])
-            node.entries, node.inherited, node.dirty = [], inherited, False
-            return
-        if node is self.root and node.facts is None and not self.is_world:
-            self._root_prototype()
-        if node.stale or inherited != node.inherited:
-            self._derive(node, inherited, depth)
-        assert node.facts is not None
-        kind = node.facts.kind.name
-        if not node.listed:
-            self._list_children(node, node.facts)
-        entries = [node] if node.geometry or node.problems or node.ids or kind in _LISTED_TYPES else []
-        state = node.state
-        for child in node.children.values():
-            if child.dirty or state != child.inherited:
-                self._visit(child, state, depth + 1)
-            entries += child.entries
-        node.entries, node.dirty = entries, False
+    def listed_in_order(self) -> list[tuple[str, str]]:
+        """The path and type of each sensor and product, in the stage's order."""
+        branches: dict[Node, dict[str, Node]] = {}
+        for node in (node for listed in self.listed for node in listed.ancestry()):
+            if node.parent:
+                branches.setdefault(node.parent, {})[node.path.rpartition("/")[2]] = node
+        found, nodes = [], [self.root]
+        while nodes:
+            if (node := nodes.pop()) in self.listed:
+                found.append((node.path, self.listed[node]))
+            children = branches.get(node, {})
+            names = node.prim.GetFilteredChildrenNames(IN_WORLD) if len(children) > 1 else list(children)
+            nodes += [children[name] for name in reversed(names) if name in children]
+        return found
 
-    def _root_prototype(self) -> None:
-        """A prototype may lie in a native instance, and inherits material bindings from wherever it lies."""
-        library, prim = self.library, self.root.prim
-        source = prim.GetPrimInPrototype() if prim.IsInstanceProxy() else None
-        self.root.shared = source and library.shared(source.GetPath().pathString)
-        while prim := prim.GetParent():
-            for path in read_facts(prim, library.code, with_keys=False).bindings:
-                library.binders[path].add(self.root)
 
-    def _list_children(self, node: Node, facts: Facts) -> None:
-        shared = self.library.shared(facts.prototype) if facts.prototype else node.shared
-        if facts.kind.name in _LEAF_TYPES:
-            names = []
-        elif shared:
-            names = shared.children
-        else:
-            names = node.prim.GetFilteredChildrenNames(IN_WORLD if self.is_world else _IN_PROTOTYPE)
-        if names or node.children:
-            self._adopt(node, names)
-        for name, child in node.children.items():
-            child.shared = shared and self.library.shared(f"{shared.path}/{name}")
-        node.listed = True
+class Dependants(PathMap[WeakSet[Node]]):
+    """For each prim, the nodes that depend on it."""
 
-    def _adopt(self, node: Node, names: list[str]) -> None:
-        old, prefix = node.children, node.path.rstrip("/") + "/"
-        self.library.spend("prims", len(names), node.path)
-        node.children = {name: old.pop(name) if name in old else Node(self, node, prefix + name) for name in names}
-        for gone in (gone for child in old.values() for gone in child.subtree()):
-            self._unbound.pop(gone, None)
-            self._free_slots += [] if gone.slot is None else [gone.slot]
+    def add(self, path: str, node: Node) -> None:
+        nodes = self.values.get(path)
+        (self.set(path, WeakSet()) if nodes is None else nodes).add(node)
 
-    def _derive(self, node: Node, inherited: State, depth: int) -> None:
-        """Work out a node's state, and read its geometry if that can be seen."""
-        facts = node.facts = node.facts or self._read_facts(node)
-        spans = () if facts.flaw else overlap(inherited.spans, facts.spans)
-        drawn = inherited.drawn if facts.purpose is None else facts.purpose in ("default", "render")
-        skinned = inherited.skinned or "skel:skeleton" in facts.authored
-        bound = inherited.bound | ((INSIDE if node.shared else OUTSIDE) if facts.bindings else 0)
-        if bound and facts.prototype:  # they are outside the prototype that its children share
-            bound = OUTSIDE
-        seen = bool(spans) and drawn
-        if node.outdated or node.geometry is None:
-            if seen:
-                node.geometry = read_geometry(node, facts, skinned, depth)
-            elif node.geometry:
-                node.geometry = node.geometry._replace(content=None, notes=())
-            node.outdated = not seen
-        geometry = node.geometry if seen else None
-        if geometry and geometry.content is not None:
-            if node.slot is None:
-                node.slot = self._free_slots.pop() if self._free_slots else self.slot_count
-                self.slot_count = max(self.slot_count, node.slot + 1)
-            if facts.kind.gprim and (bound or geometry.subsets):
-                self._unbound[node] = None
-        identity = self._identify(node, facts, geometry.content if geometry else None, inherited)
-        node.state = State(*self._place(node, facts, inherited), spans, drawn, bound, skinned, *identity)
-        node.problems = tuple(Problem(node.path, note) for note in self._notes(node, facts, geometry))
-        node.problems += tuple(Problem(node.path, message, error=True) for message in facts.errors)
-        node.inherited, node.stale, node.item, node.surface = inherited, False, None, 0
+    def of(self, path: str) -> list[Node]:
+        return list(self.values.get(path, ()))
 
-    def _identify(self, node: Node, facts: Facts, content: object, inherited: State) -> tuple[int | None, int]:
-        """Give a node the object ids that it needs; return the object and the class that its children belong to."""
-        instance_id, class_id, classes = inherited.instance_id, inherited.class_id, self.library.classes
-        if facts.label:
-            class_id = classes.setdefault(facts.label, len(classes))
-        if isinstance(content, Content) and content.id_count:
-            self._reserve_ids(node, content.id_count)
-        elif node is self.root and not self.is_world:
-            node.ids = range(1)
-        elif facts.label or (content is not None and instance_id is None):
-            self._reserve_ids(node, 1)
-            instance_id = node.ids[0] if facts.label else None
-        else:
-            node.ids = range(0)
-        return instance_id, class_id
+    def take_under(self, path: str) -> list[Node]:
+        """Forget and give those of a prim and of all beneath it. Each enrols again when it is read."""
+        nodes = []
+        for key in self.under(path):
+            nodes += self.values[key]
+            self.remove(key)
+        return nodes
 
-    def _notes(self, node: Node, facts: Facts, geometry: Geometry | None) -> Iterator[str]:
-        if facts.flaw:
-            yield f"skipped: {facts.flaw}"
-        if geometry:
-            yield from geometry.notes
-        yield from facts.notes
-        if facts.kind.name in SENSOR_TYPES and not self.is_world:
-            yield "a PointInstancer does not repeat sensors"
-        for path in () if node.shared else facts.bindings:
-            if not self.library.stage.GetPrimAtPath(path):
-                yield f"its material binding names {path}, which does not exist"
 
-    def _read_facts(self, node: Node) -> Facts:
-        library = self.library
-        facts = node.shared.facts if node.shared else read_facts(node.prim, library.code, node.edits < PROMOTING_EDITS)
-        if facts.prototype:
-            library.readers[facts.prototype].add(node)
-        for path in facts.bindings:
-            library.binders[path].add(node)
-        return facts
+class StageCache:
+    """What the trees of one stage share."""
 
-    def _place(self, node: Node, facts: Facts, inherited: State) -> tuple[Link | None, Gf.Matrix4d]:
-        transform, node.live_link = facts.transform, None
-        link, offset = self._origin[:2] if transform.resets else inherited[:2]
-        if self.is_world and node.path in self.library.drives:
-            return Link(None, given=self.library.drives[node.path]), self._stretch(node)
-        if transform.ops:
-            return Link(link, constant(offset) + transform.ops), IDENTITY
-        if transform.ask_usd or (node.edits >= PROMOTING_EDITS and self.is_world):
-            if transform.ask_usd:
-                given = SourceRow(UsdTransform(transform.ask_usd), 0)
-            else:
-                given = self.library.edited.add(columns(transform.matrix))
-            node.live_link = Link(link, constant(offset), given)
-            return node.live_link, IDENTITY
-        return link, offset if transform.matrix is IDENTITY else transform.matrix * offset
+    def __init__(self, stage: Usd.Stage) -> None:
+        self.stage, self.code, self.to_world = stage, stage.GetStartTimeCode(), stage_to_world(stage)
+        self.palette = Palette(stage, self.code)
+        self.classes = {"": 0}
+        self.drives: dict[str, SourceRow] = {}
+        self.edited_transforms = EditedTransforms()
+        self.edited: dict[Node, int] = {}  # whether the current batch of edits has MOVED or RESHAPED each
+        self.prototypes: WeakValueDictionary[str, Tree] = WeakValueDictionary()  # of PointInstancers
+        self.native: PathMap[NativePrim] = PathMap()
+        self.readers = Dependants()  # the nodes whose geometry comes from each prim
+        self.binders = Dependants()  # the nodes whose bindings name each prim
+        self.begin_pass()
 
-    def _stretch(self, node: Node) -> Gf.Matrix4d:
-        """What stays of a prim's transform when a source replaces its pose: its scale and the stage's units."""
-        library = self.library
-        authored = UsdGeom.Xformable(node.prim).ComputeLocalToWorldTransform(library.code) * library.to_world
-        linear = np.array(columns(authored))
-        pose = unscaled(linear)
-        stretch = np.eye(4)
-        stretch[:3, :3] = pose[:, :3].T @ linear[:, :3]
-        return Gf.Matrix4d(stretch.T.copy())
+    def native_prim(self, path: str) -> NativePrim:
+        known = self.native.values.get(path)
+        return known or self.native.set(path, NativePrim(self.stage.GetPrimAtPath(path), self.code))
 
-    def _reserve_ids(self, node: Node, count: int) -> None:
-        if len(node.reserved) < count:  # an instancer that keeps growing gets room to grow in
-            node.reserved = range(self._id_count, self._id_count + max(count, 2 * len(node.reserved)))
-            self._id_count = node.reserved.stop
-            check_limit("object ids", self._id_count, node.path)
-        node.ids = node.reserved
+    def begin_pass(self) -> None:
+        self.skeletons = Skeletons(self.code)
+        self._spent = {"triangles": 0, "prims": 0}
 
-    def _item(self, node: Node) -> Item | None:
-        state, geometry = node.state, node.geometry
-        if not (geometry and geometry.content is not None and state.spans and state.drawn):
-            return None
-        anchor = geometry.anchor and Sdf.Path(geometry.anchor).HasPrefix(self.root.path) and self.find(geometry.anchor)
-        if anchor and any(above.facts and above.facts.flaw for above in anchor.ancestry()):
-            return None
-        link, offset = (anchor or node).state[:2]
-        instance_id = node.ids[0] if node.ids else state.instance_id
-        assert node.slot is not None
-        assert instance_id is not None
-        item = Item(geometry.content, link, offset, state.spans, node.surface, node.slot, instance_id, state.class_id)
-        node.item = None if anchor else item  # a skeleton may move without its mesh's knowing
-        return item
+    def spend(self, what: str, count: int, path: object) -> None:
+        self._spent[what] += count
+        check_limit(what, self._spent[what], path)

@@ -3,9 +3,11 @@
 An object is a labelled prim with all beneath it, an unlabelled gprim outside those, or one instance of an instancer.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import count
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +21,9 @@ from sensor_sim.scene.matrices import compose, unscaled
 from sensor_sim.scene.meshes import Deforming
 from sensor_sim.scene.rows import ALWAYS, Part, Rows, bounds, boxes_of, join
 from sensor_sim.scene.stage import stage_axes
+from sensor_sim.scene.static import StaticTable
 from sensor_sim.scene.timeline import Times
-from sensor_sim.scene.tree import Tree
+from sensor_sim.scene.tree import Node, Tree
 
 BOX = np.dtype(
     [("instance_id", "u4"), ("class_id", "u4"), ("center", "f8", 3), ("size", "f8", 3), ("rotation", "f8", (3, 3))]
@@ -28,18 +31,20 @@ BOX = np.dtype(
 
 
 class SceneObject(NamedTuple):
+    """One row of the table of `InstanceId`s."""
+
     instance_id: int
     class_id: int
     path: str  # an instancer's instance has its id in brackets: /Forest[17]
 
 
 def objects(tree: Tree, labelled_only: bool, inherited_class: int = 0) -> Iterator[SceneObject]:
-    """With paths from the tree's root."""
-    for node in tree.root.entries:
+    """A tree's objects, with paths from its root."""
+    for node in (node for node in tree.root.subtree() if node.ids and node.inherited):
         path, class_id = node.path[len(tree.root.path.rstrip("/")) :], node.state.class_id or inherited_class
         if node.geometry and isinstance(instancer := node.geometry.content, Instancer):
-            inner = [list(objects(prototype, labelled_only, class_id)) for prototype in node.geometry.prototypes]
-            if node.ids and any(inner):
+            inner = [list(objects(prototype, labelled_only, class_id)) for prototype in node.prototypes]
+            if any(inner):
                 for rank, (usd_id, kind) in enumerate(
                     zip(instancer.usd_ids.tolist(), instancer.kinds().tolist(), strict=True)
                 ):
@@ -47,22 +52,33 @@ def objects(tree: Tree, labelled_only: bool, inherited_class: int = 0) -> Iterat
                     yield from (
                         SceneObject(first + own, label, f"{path}[{usd_id}]{tail}") for own, label, tail in inner[kind]
                     )
-        elif node.ids and (class_id or not labelled_only):
+        elif class_id or not labelled_only:
             yield SceneObject(node.ids[0], class_id, path)
 
 
-def frames(tree: Tree) -> Group:
-    """A stand-in for the tree with one row for each object, whose transform is that object's own frame."""
-    items = []
-    for node in tree.root.entries:
-        if node.ids and node.state.spans:
-            content: Any = node.geometry and node.geometry.content
-            if isinstance(content, Instancer) and node.geometry:
-                content = content.of([frames(prototype) for prototype in node.geometry.prototypes])
-            else:
-                content = Part(CUBE)
-            items.append(Item(content, *node.state[:2], (ALWAYS,), 0, 0, node.ids[0], 0))
-    return Group(items, tree.group.id_count)
+class _Frames:
+    """A stand-in for a tree's group with one row for each object, whose transform is that object's own frame."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.group, self._tree = Group(), tree
+        self._numbers: dict[Node, int] = {}
+        self._counter = count()
+        self.update(tree.root.subtree())
+
+    def update(self, nodes: Iterable[Node]) -> None:
+        items: dict[int, Item | None] = {}
+        for node in nodes:
+            if node in self._numbers:
+                items[self._numbers.pop(node)] = None
+            if node.ids and node.inherited and node.state.spans:
+                self._numbers[node] = number = next(self._counter)
+                content = node.geometry and node.geometry.content
+                if isinstance(content, Instancer):
+                    content = content.of([_Frames(prototype).group for prototype in node.prototypes])
+                else:
+                    content = Part(CUBE)
+                items[number] = Item(content, *node.state[:2], (ALWAYS,), 0, number, node.ids[0], 0)
+        self.group.update(items, self._tree.group.id_count, self._tree.root.path)
 
 
 def moving_rows(group: Group, times: Times, labelled_only: bool = False) -> Rows:
@@ -82,20 +98,32 @@ def moving_rows(group: Group, times: Times, labelled_only: bool = False) -> Rows
 
 
 class Boxes:
-    """The boxes of a tree's objects. Those with no moving part are worked out once."""
+    """The boxes of a tree's objects. Those with no part that moves or has been edited are worked out once."""
 
-    def __init__(self, tree: Tree, labelled_only: bool) -> None:
-        self._group, self._frames, self._labelled_only = tree.group, frames(tree), labelled_only
-        self._axes = stage_axes(tree.library.stage)
-        self._fixed = tree.group.fixed.take(tree.group.fixed.class_id >= labelled_only)
-        self._still = boxes(self._fixed, self._frames.fixed, self._axes)
+    def __init__(self, tree: Tree) -> None:
+        self._tree, self._frames = tree, _Frames(tree)
+        self._still: dict[bool, tuple[tuple[StaticTable, StaticTable], NDArray[Any]]] = {}  # by `labelled_only`
+        tree.changed_objects = WeakSet()
 
-    def at(self, times: Times) -> NDArray[Any]:
-        moving = moving_rows(self._group, times, self._labelled_only)
-        shared = self._fixed.take(np.isin(self._fixed.instance_id, moving.instance_id))
-        own_frames = self._frames.fixed.take(np.isin(self._frames.fixed.instance_id, moving.instance_id))
-        fresh = boxes(join([shared, moving]), join([own_frames, moving_rows(self._frames, times)]), self._axes)
-        every = np.concatenate([self._still[~np.isin(self._still["instance_id"], fresh["instance_id"])], fresh])
+    def at(self, times: Times, labelled_only: bool) -> NDArray[Any]:
+        """`BOX` rows, in order of id."""
+        if changed := self._tree.changed_objects:
+            self._frames.update(sorted(changed, key=lambda node: node.path))
+            changed.clear()
+        group, frames, axes = self._tree.group, self._frames.group, stage_axes(self._tree.cache.stage)
+
+        def wanted(rows: Rows) -> Rows:
+            return rows.take(rows.class_id > 0) if labelled_only else rows
+
+        tables, still = self._still.get(labelled_only, (None, np.zeros(0, BOX)))
+        if tables != (group.static, frames.static):
+            still = boxes(wanted(group.fixed), frames.fixed, axes)
+            self._still[labelled_only] = (group.static, frames.static), still
+        moving, moving_frames = moving_rows(group, times, labelled_only), moving_rows(frames, times)
+        ids = np.concatenate([moving.instance_id, group.static.edited_ids(), frames.static.edited_ids()])
+        rows, own_frames = wanted(group.static.rows_of(ids)), frames.static.rows_of(ids)
+        fresh = boxes(join([rows, moving]), join([own_frames, moving_frames]), axes)
+        every = np.concatenate([still[~np.isin(still["instance_id"], ids)], fresh])
         return every[np.argsort(every["instance_id"], kind="stable")]
 
 

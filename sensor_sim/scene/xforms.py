@@ -29,8 +29,11 @@ class Transform(NamedTuple):
         """Why nothing can be placed by it."""
         if not self.ops and (self.ask_usd or self.matrix is IDENTITY):
             return self.error
-        numbers = [op.values for op in self.ops] if self.ops else [np.asarray(self.matrix)]
-        if not all(abs(values).max() < FAR for values in numbers):
+        if self.ops:
+            finite = all(abs(op.values).max() < FAR for op in self.ops)
+        else:
+            finite = Gf.IsClose(self.matrix, IDENTITY, FAR)
+        if not finite:
             return "its transform is not finite"
         collapsed = (
             not self.ops

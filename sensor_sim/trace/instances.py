@@ -31,7 +31,7 @@ def store_placement(placements: Buffer, row: Value, matrix: Matrix, position: Ve
 
 @formula
 def placed_box(matrix: Matrix, centre: Vec, half_size: Vec) -> Box:
-    """With room for the rounding of a ray that comes from as far as 1 km."""
+    """The box around a placed shape, with room for the rounding of a ray that comes from as far as 1 km."""
     half = apply((abs(matrix[0]), abs(matrix[1]), abs(matrix[2])), half_size)
     half = half + (length(half) + length(centre) + 1000) * ROUNDING
     return f32(centre - half), f32(centre + half)
@@ -56,17 +56,18 @@ def _place(job: Fixed, instance: Value) -> None:
 
 
 def shape_bounds(instances: Instances, shapes: Shapes) -> NDArray[np.float64]:
-    return np.array([(shapes.built[shape].centre, shapes.built[shape].half_size) for shape in instances.shapes], float)
+    """The centre and half size [shapes, 2, 3] of each of the instances' shapes."""
+    return shapes.table(instances.shapes)["bounds"].copy()
 
 
-def instance_rows(instances: Instances, shapes: Shapes) -> NDArray[Any]:
-    """With one row to spare, for lanes that miss."""
-    rows = np.zeros(len(instances.shape) + 1, INSTANCE)
+def instance_rows(instances: Instances, shapes: Shapes, room: int = 0) -> NDArray[Any]:
+    """`INSTANCE` rows, then one for lanes that miss, then `room` more."""
+    count, built = len(instances.shape), shapes.table(instances.shapes)
+    rows = np.zeros(count + 1 + room, INSTANCE)
     for name in ("root", "kind"):
-        of_shapes = np.array([getattr(shapes.built[shape], name) for shape in instances.shapes], np.int32)
-        rows[name][:-1] = of_shapes[instances.shape]
+        rows[name][:count] = built[name][instances.shape]
     for name in ("prim", "surface", "instance_id", "class_id"):
-        rows[name][:-1] = getattr(instances, name)
+        rows[name][:count] = getattr(instances, name)
     return rows
 
 
@@ -76,29 +77,37 @@ def middle_of(positions: NDArray[np.float64]) -> NDArray[np.float32]:
     return sample[len(sample) // 2].astype(np.float32)
 
 
-def instance_tree(boxes: NDArray[np.float32], arity: int, first_node: int = 0) -> Forest:
+def centre_of(instances: Instances, shapes: Shapes) -> NDArray[np.float32]:
+    """A point among most of one or more instances."""
+    some = slice(None, None, len(instances.shape) // 256 + 1)
+    transforms, built = instances.transform[some], shapes.table([instances.shapes[k] for k in instances.shape[some]])
+    return middle_of(np.einsum("nij,nj->ni", transforms[..., :3], built["bounds"][:, 0]) + transforms[..., 3])
+
+
+def instance_tree(
+    boxes: NDArray[np.float32], arity: int, first_node: int = 0, links: NDArray[np.int64] | None = None
+) -> Forest:
+    """A tree whose leaves are the numbers of `boxes`, or else their `links`. It reorders the boxes."""
     forest = build(boxes, [len(boxes)], [0], Fanout(arity, 1), first_node)
-    links = forest.nodes.view(np.int32)[:, LINK]
-    leaves = links < EMPTY_LEAF
-    links[leaves] = ~(forest.order[~links[leaves] >> 3] << 3 | 1)
+    children = forest.nodes.view(np.int32)[:, LINK]
+    leaves = children < EMPTY_LEAF
+    numbers = forest.order[~children[leaves] >> 3]
+    children[leaves] = ~(numbers << 3 | 1) if links is None else links[numbers]
     return forest
 
 
-def place_fixed(instances: Instances, shapes: Shapes) -> tuple[NDArray[np.float32], Forest, NDArray[np.float32]]:
-    """The placements of one or more instances, their tree and its centre."""
-    count, bounds = len(instances.shape), shape_bounds(instances, shapes)
-    some = slice(None, None, count // 256 + 1)
-    transforms = instances.transform[some]
-    centre = middle_of(
-        np.einsum("nij,nj->ni", transforms[..., :3], bounds[instances.shape[some], 0]) + transforms[..., 3]
-    )
+def place(
+    instances: Instances, shapes: Shapes, centre: NDArray[np.float32], room: int = 0
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """The placements of fixed instances, with `room` more rows, and their boxes relative to `centre`."""
+    count = len(instances.shape)
     job = Fixed(
         transforms=host().upload(instances.transform, np.float64),
         shape=host().upload(instances.shape, np.int32),
-        bounds=bounds,
+        bounds=shape_bounds(instances, shapes),
         centre=centre,
-        placements=host().empty((count, PLACEMENT_QUADS, 4), np.float32),
+        placements=host().empty((count + room, PLACEMENT_QUADS, 4), np.float32),
         boxes=host().empty((count, 8), np.float32),
     )
     host().stream().run(job, [(_place, count)])
-    return job.placements, instance_tree(job.boxes, shapes.fanout.arity), centre
+    return job.placements, job.boxes

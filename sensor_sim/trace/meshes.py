@@ -111,7 +111,7 @@ def _starts(sizes: Any) -> NDArray[np.int32]:
 
 
 class MeshBatch:
-    """Rigid meshes, or deforming ones, which keep their own origin."""
+    """Some rigid meshes, whose points are stored about their centres, or deforming ones, which keep their origin."""
 
     def __init__(self, meshes: Sequence[Mesh]) -> None:
         self.sizes = np.array([len(mesh.triangles) for mesh in meshes])
@@ -133,25 +133,25 @@ class MeshBatch:
             boxes=np.empty((len(meshes), 8), np.float32),
         )
         host().stream().run(batch, [(_bound_meshes, len(meshes))])
+        self.smooth_count = batch.normals.size // 9
         low, high = batch.boxes[:, :3].astype(float), -batch.boxes[:, 4:7].astype(float)
         batch.centres = ((low + high) / 2 * (not batch.deforms)).astype(np.float32)
         self.centres = batch.centres.astype(float)
         self.half_sizes = np.maximum(high - self.centres, self.centres - low)
 
     def boxes(self) -> NDArray[np.float32]:
+        """The box of each triangle."""
         batch = self._batch
         batch.boxes = boxes = host().empty((len(batch.mesh_of), 8), np.float32)
         host().stream().run(batch, [(_bound_triangles, len(boxes))])
         batch.boxes = None
         return boxes
 
-    def primitives(
-        self, order: NDArray[np.int32], normals_used: int
-    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """The triangles and the corner normals, in the tree's order."""
+    def arrange(
+        self, order: NDArray[np.int32], primitives: NDArray[np.float32], normals: NDArray[np.float32], normals_used: int
+    ) -> None:
+        """Fill the triangles, and `smooth_count` rows of corner normals, in the tree's order."""
         batch = self._batch
         batch.order, batch.normals_used = order, normals_used
-        batch.primitives = host().empty((len(order), PRIMITIVE_QUADS, 4), np.float32)
-        batch.stored_normals = host().empty((batch.normals.size // 9, 3, 4), np.float32)
+        batch.primitives, batch.stored_normals = primitives, normals
         host().stream().run(batch, [(_arrange, len(order))])
-        return batch.primitives, batch.stored_normals

@@ -1,50 +1,68 @@
 """Keeps the device's copy of a scene up to date, and hands out views of it."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Iterable
+from itertools import chain
+from typing import Protocol
+from weakref import WeakSet
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sensor_sim.compute import Backend, Event, Stream
-from sensor_sim.scene.arrays import Instances, Motion, Shape
-from sensor_sim.trace.instances import instance_rows, place_fixed
+from sensor_sim.compute import Backend, DeviceArray, Event, Stream
+from sensor_sim.scene.arrays import Motion, Movers
+from sensor_sim.scene.static import StaticTable
+from sensor_sim.scene.velocities import MoverVelocities
+from sensor_sim.trace.fixed import FixedLayer
 from sensor_sim.trace.movers import MovingLayer
 from sensor_sim.trace.shapes import Shapes
-from sensor_sim.trace.view import PLACEMENT_QUADS, Layer, View
+from sensor_sim.trace.view import View
 
 VIEWS_KEPT = 8  # sensors that run at one rate share their windows
+SPARE_PRIMITIVES = 4096  # the pools start afresh when they hold this many more than twice what is in use
 
 Ignored = tuple[tuple[str, ...], ...]  # for each viewer, the paths of the subtrees that it does not see
 
 
 class Source(Protocol):
-    """What the tracer needs of a scene."""
-
-    @property
-    def static(self) -> Instances: ...
+    """What the tracer needs of a scene. `Scene` describes each."""
 
     @property
     def revision(self) -> int: ...
 
+    @property
+    def static_table(self) -> StaticTable: ...
+
     def motion(self, start_ns: int, end_ns: int) -> Motion | None: ...
 
-    def prims_under(self, paths: Sequence[str]) -> NDArray[np.bool_]: ...
+    def mover_velocities(self, motion: Motion, start_ns: int) -> MoverVelocities | None: ...
+
+    @property
+    def slot_count(self) -> int: ...
+
+    @property
+    def slot_revision(self) -> int: ...
+
+    def slots_under(self, paths: Iterable[str]) -> list[int]: ...
 
 
 class World:
+    """A scene on a device. Edits are written in place, after all the work that was queued with earlier views."""
+
     def __init__(self, scene: Source, backend: Backend) -> None:
         self._scene, self._backend, self._stream = scene, backend, backend.stream()
         self._shapes = Shapes(backend)
-        self._static: Instances | None = None
+        self._primitives_in_use = 0  # when they were last counted
+        self._fixed: FixedLayer | None = None
         self._moving: MovingLayer | None = None
         self._revision: int | None = None
-        self._still = View()
+        self._slot_revision: int | None = None
+        self._still: tuple[View, Event] | None = None  # the scene without its movers
+        self._fitted: tuple[Motion, View, Event] | None = None
+        self._readers: WeakSet[Stream] = WeakSet()
         self._windows: dict[tuple[int, int], tuple[View, Event]] = {}
-        self._hidden: dict[Ignored, dict[str, Any]] = {}
+        self._hidden: dict[Ignored, dict[str, DeviceArray]] = {}
 
     def view(self, stream: Stream, start_ns: int, end_ns: int, ignored: Ignored = ()) -> View:
-        """The scene over a window, less what is `ignored`, for work that is then queued on `stream`.
+        """The scene over a window, less what is `ignored`, for work that is queued on `stream` before the next edit.
 
         Nest it in the kernel's struct. It is the same object for as long as nothing changes.
         """
@@ -53,8 +71,11 @@ class World:
             self.forget()
         view, ready = self._window(start_ns, end_ns)
         stream.wait(ready)
+        self._readers.add(stream)
         if not any(ignored):
             return view
+        if self._slot_revision != self._scene.slot_revision:
+            self._slot_revision, self._hidden = self._scene.slot_revision, {}
         if ignored not in self._hidden:
             self._hidden[ignored] = self._hiding(ignored)
         return view.replaced(**self._hidden[ignored])
@@ -79,14 +100,14 @@ class World:
                 del self._windows[next(iter(self._windows))]
         return self._windows[start_ns, end_ns]
 
-    def _hiding(self, ignored: Ignored) -> dict[str, Any]:
+    def _hiding(self, ignored: Ignored) -> dict[str, DeviceArray]:
         """`View.groups` and `View.hidden`. Each set of paths splits the groups that it covers."""
-        groups, hidden = np.zeros(len(self._scene.prims_under(())), np.int32), [np.zeros(len(ignored), np.uint8)]
+        groups, hidden = np.zeros(self._scene.slot_count, np.int32), [np.zeros(len(ignored), np.uint8)]
         viewers: dict[tuple[str, ...], list[int]] = {}
         for viewer, paths in enumerate(ignored):
             viewers.setdefault(paths, []).append(viewer)
         for paths, numbers in viewers.items():
-            prims = np.flatnonzero(self._scene.prims_under(paths))
+            prims = self._scene.slots_under(paths)
             before, among = np.unique(groups[prims], return_inverse=True)
             groups[prims] = len(hidden) + among
             for group in before:
@@ -97,33 +118,51 @@ class World:
     def _prepare(self, start_ns: int, end_ns: int) -> tuple[View, Event]:
         motion = self._scene.motion(start_ns, end_ns)
         movers = motion.movers if motion and len(motion.movers.track) else None
-        new_movers = movers is not None and (self._moving is None or self._moving.movers is not movers)
-        if new_movers or self._static is not self._scene.static:
-            self._hidden.clear()
-            self._add(self._scene.static.shapes + (movers.instances.shapes if movers else ()))
+        still, ready = self._update(movers)
         if motion is None or movers is None:
-            return self._still, Event()
-        if new_movers or self._moving is None:
+            return still, ready
+        if self._moving is None or self._moving.movers is not movers:
             self._moving = MovingLayer(movers, self._shapes, self._backend, self._stream)
-        view = self._still.replaced(windows_per_s=1e9 / (end_ns - start_ns) if end_ns > start_ns else 0)
-        return view, self._moving.fit(motion, start_ns, view)
+        if self._fitted is None or self._fitted[0] is not motion:  # it stays the same while only edits move things
+            view = still.replaced()
+            self._fitted = motion, view, self._moving.fit(motion, start_ns, view)
+        _, view, ready = self._fitted
+        view = view.replaced(windows_per_s=1e9 / (end_ns - start_ns) if end_ns > start_ns else 0)
+        if start_ns < end_ns and (velocities := self._scene.mover_velocities(motion, start_ns)):
+            view.edit_velocities, view.point_velocities = (
+                None if array is None else self._stream.on_device(array) for array in velocities
+            )
+            ready = self._stream.record()
+        return view, ready
 
-    def _add(self, wanted: tuple[Shape, ...]) -> None:
-        if self._shapes.mostly_unused(wanted):
-            self._shapes, self._static, self._moving = Shapes(self._backend), None, None
-        shapes, fixed = self._shapes, self._still.fixed
-        shapes.add(wanted)
-        if self._static is not self._scene.static:
-            fixed = self._fixed_layer(self._scene.static)
+    def _update(self, movers: Movers | None) -> tuple[View, Event]:
+        """Bring the shapes and the fixed layer up to date, and give the view of the scene without its movers."""
+        table, moving_shapes = self._scene.static_table, movers.instances.shapes if movers else ()
+        new_movers = movers is not None and (self._moving is None or self._moving.movers is not movers)
+        new_table = self._fixed is None or self._fixed.table is not table
+        if self._still and self._fixed and not (new_movers or new_table or self._fixed.behind):
+            return self._still
+        self._still = self._fitted = None  # first, as memory may run out
+        if new_table or self._mostly_unused:
+            wanted = chain(moving_shapes, *(rows.shapes for rows in table.tables))
+            self._primitives_in_use = self._shapes.primitives_of(wanted)
+            if self._mostly_unused:
+                self._shapes, self._fixed, self._moving = Shapes(self._backend), None, None
+        shapes, used = self._shapes, self._shapes.primitives.used
+        if self._fixed is None or new_table:
+            shapes.add(table.tables[0].shapes + moving_shapes)
+            self._fixed = FixedLayer(table, shapes, self._backend)
+            self._primitives_in_use += shapes.primitives.used - used
+        elif new_movers:
+            shapes.add(moving_shapes)
+        if self._fixed.behind:
+            for reader in self._readers:
+                self._stream.wait(reader.record())
+            self._fixed.follow(self._stream)
         pools = {name: getattr(shapes, name).array for name in ("nodes", "primitives", "normals")}
-        self._still, self._static = View(fixed=fixed, **pools), self._scene.static  # last, as memory may run out
+        self._still = View(fixed=self._fixed.layer, **pools), self._stream.record()
+        return self._still
 
-    def _fixed_layer(self, instances: Instances) -> Layer:
-        upload, count = self._backend.upload, len(instances.shape)
-        rows = upload(instance_rows(instances, self._shapes).view(np.int32))
-        if not count:
-            return Layer(instances=rows, placements=upload(np.eye(PLACEMENT_QUADS), np.float32))
-        placements, tree, centre = place_fixed(instances, self._shapes)
-        return Layer(
-            nodes=upload(tree.nodes), centre=centre, count=count, instances=rows, placements=upload(placements)
-        )
+    @property
+    def _mostly_unused(self) -> bool:
+        return self._shapes.primitives.used > 2 * self._primitives_in_use + SPARE_PRIMITIVES

@@ -12,8 +12,10 @@ _TYPES_BY_CASE = {name.lower(): name for name in ("Mesh", "PointInstancer", *DIM
 _AFFINE = Gf.Vec4d(0, 0, 0, 1)
 
 
-def name_slips(type_name: str, imageable: bool, xformable: bool, gprim: bool, names: frozenset[str]) -> Iterator[str]:
-    """Those that show in a prim's type and the names of its properties."""
+def name_warnings(
+    type_name: str, imageable: bool, xformable: bool, gprim: bool, names: frozenset[str]
+) -> Iterator[str]:
+    """The mistakes that show in a prim's type and the names of its properties."""
     if imageable and not names.isdisjoint(_MATERIAL_LABELS):
         yield "its non-visual labels have no effect here; they belong on the Material prim that it binds"
     if (meant := _TYPES_BY_CASE.get(type_name.lower(), type_name)) != type_name:
@@ -29,20 +31,24 @@ def name_slips(type_name: str, imageable: bool, xformable: bool, gprim: bool, na
             yield "its transform has no effect: it has no xformOpOrder"
 
 
-def transform_slips(prim: Usd.Prim, names: frozenset[str], matrix: Gf.Matrix4d) -> Iterator[str]:
-    order = prim.GetAttribute("xformOpOrder").Get() or Vt.TokenArray()
-    if not isinstance(order, Vt.TokenArray):
+def order_warnings(order: object, names: frozenset[str]) -> Iterator[str]:
+    """The mistakes in an xformOpOrder, given the names of its prim's properties."""
+    if isinstance(order, Vt.TokenArray):
+        for op in order:
+            if op not in names and op != "!resetXformStack!" and op.removeprefix("!invert!") not in names:
+                yield f"its xformOpOrder names {op}, which it does not have"
+    elif order:
         yield "its transform has no effect: xformOpOrder must be a token[]"
-        return
-    for index in range(len(order)):  # iterating over USD's array would cost six times as much
-        op = order[index]
-        if op not in names and op != "!resetXformStack!" and op.removeprefix("!invert!") not in names:
-            yield f"its xformOpOrder names {op}, which it does not have"
-    if not Gf.IsClose(matrix.GetColumn(3), _AFFINE, 1e-3):
-        yield "its matrix's last column is ignored; USD keeps the translation in the last row"
 
 
-def value_slips(prim: Usd.Prim, purpose: str | None) -> Iterator[str]:
+def matrix_warnings(matrix: Gf.Matrix4d) -> tuple[str, ...]:
+    if Gf.IsClose(matrix.GetColumn(3), _AFFINE, 1e-3):
+        return ()
+    return ("its matrix's last column is ignored; USD keeps the translation in the last row",)
+
+
+def value_warnings(prim: Usd.Prim, purpose: str | None) -> Iterator[str]:
+    """The mistakes in a prim's purpose and variant selections."""
     if purpose not in (None, "default", "render", "proxy", "guide"):
         yield f"skipped: its purpose is {purpose!r}, not default or render"
     for name in prim.GetVariantSets().GetNames() if prim.HasVariantSets() else ():
