@@ -41,6 +41,7 @@ class FixedLayer:
         self.layer = self.layer.replaced(
             nodes=_with_room(nodes, 2 * min(table.room, MOST_ADDED), backend),
             centre=centre,
+            root=0,
             count=count,
             placements=upload(placements),
         )
