@@ -11,7 +11,8 @@ CORE = [
     "numba>=0.61,<0.69",  # the compiler stands on its internals: raise the bound after testing
     "usd-core>=25.5; platform_machine != 'aarch64' or python_version > '3.10'",
     "usd-exchange; platform_machine == 'aarch64' and python_version == '3.10'",  # the OpenUSD that JetPack 6 can get
-    "rosbags>=0.11,<0.12",  # a bag is rescued from a full disk through its writer's fields
+    "rosbags>=0.11,<0.12",
+    "mcap>=1.2,<2",
     "trimesh>=4",
     "pyyaml",
     "pillow",

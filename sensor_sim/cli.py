@@ -1,6 +1,7 @@
 """The `sensor-sim` command."""
 
 import argparse
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ COMMANDS = {
     "run": "run the ROS 2 node on a stage",
     "check": "report what a stage will simulate, and its problems",
     "record": "write a rosbag2, with no ROS running",
+    "repair": "make a recording that was killed readable again",
     "preview": "draw the scans into a picture",
     "presets": "list the sensor presets",
     "convert": "turn a vendor calibration file into a USD sensor",
@@ -35,6 +37,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
     logging.basicConfig(format="%(levelname)s: %(message)s")
     logging.getLogger("sensor_sim").setLevel(logging.INFO)
     try:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
-def expand_user(path: str | Path) -> Path:
+def expand_user(path: str | os.PathLike[str]) -> Path:
     """Expand a leading `~`. Where there is no such home it stays, as in a shell; `Path.expanduser` would raise."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 

@@ -1,120 +1,118 @@
-"""What rosbags' MCAP writer lacks for us. This is the only code that uses its fields."""
+"""The layout of our MCAP files: a header, uncompressed chunks that are each followed by their indexes, and a trailer.
 
-import os
+The `mcap` package's writer would copy each cloud on its way and take four times as long, so chunks are laid out here.
+"""
+
 import struct
-from collections import defaultdict, deque
-from collections.abc import Sequence
-from contextlib import suppress
-from io import BytesIO
-from typing import Any, BinaryIO, ClassVar, NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
-from rosbags.rosbag2 import StoragePlugin, Writer
-from rosbags.rosbag2.storage_mcap import McapWriter
+from mcap import records
+from mcap.data_stream import RecordBuilder
+from mcap.opcode import Opcode
 
-from sensor_sim.wire.messages import Cdr, Spliced
-
-CHECKPOINTS = 256
-_MESSAGE, _CHUNK, _MESSAGE_INDEX = 0x05, 0x06, 0x07  # MCAP's opcodes
-_MESSAGE_HEAD = struct.Struct("<BQHIQQ")
-_RECORD_HEAD_BYTES = 9  # the opcode and the length
-
-Entry = tuple[int, int, Cdr]  # a connection's id, the time and the message
+LIBRARY = "sensor_sim"
+MAGIC = b"\x89MCAP0\r\n"
+RECORD_HEAD = struct.Struct("<BQ")  # the opcode, and the length of the rest
+MESSAGE_HEAD = struct.Struct("<BQHIQQ")  # then the channel, a sequence number, and the times of logging and publishing
+CHUNK_HEAD = struct.Struct("<BQQQQIIQ")  # then the first and last times, size, checksum, compression and size again
 
 
-def _record(opcode: int, layout: str, *values: int, more_bytes: int = 0) -> bytes:
-    return struct.pack(f"<BQ{layout}", opcode, struct.calcsize(f"<{layout}") + more_bytes, *values)
+def serialized(items: Iterable[records.McapRecord]) -> bytes:
+    builder = RecordBuilder()
+    for item in items:
+        item.write(builder)
+    return bytes(builder.end())
 
 
-class _Checkpoint(NamedTuple):
-    """The state at the end of a chunk."""
-
-    size: int
-    chunks: int
-    counts: dict[int, int]
-    end_ns: int
+HEADER = MAGIC + serialized([records.Header(profile="ros2", library=LIBRARY)])
 
 
-class _Mcap(McapWriter):
-    bio: BinaryIO
-    channel_stats: dict[int, int]
-    message_start_time: int
-    message_end_time: int
+class Chunk:
+    """Where the messages of a chunk lie. `size` counts the bytes of its records so far."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._checkpoints = deque([_Checkpoint(self.bio.tell(), 0, {}, 0)], maxlen=CHECKPOINTS)
+    def __init__(self, size: int = 0) -> None:
+        self.size = size
+        self.places: dict[int, list[int]] = defaultdict(list)  # by channel: a time and an offset for each message
 
-    def write_chunk(self, entries: Sequence[Entry]) -> None:
-        """Clouds go to the file from where they were packed. rosbags would copy them three times on the way."""
-        parts: list[Any] = [self.chunk.bio.getvalue()]  # the definitions of new topics
-        places: dict[int, list[int]] = defaultdict(list)  # by channel: a time and an offset for each message
-        size = len(parts[0])
-        self.chunk.bio = BytesIO()
-        for channel, time_ns, data in entries:
-            places[channel] += time_ns, size
-            record_bytes = _MESSAGE_HEAD.size + len(data)
-            parts.append(_MESSAGE_HEAD.pack(_MESSAGE, record_bytes - _RECORD_HEAD_BYTES, channel, 0, time_ns, time_ns))
-            parts += (data.head, data.points, data.tail) if isinstance(data, Spliced) else (data,)
-            size += record_bytes
-        times_ns = [time_ns for _, time_ns, _ in entries]
-        first_ns, last_ns, start = min(times_ns), max(times_ns), self._checkpoints[-1].size
-        head = _record(_CHUNK, "QQQIIQ", first_ns, last_ns, size, 0, 0, size, more_bytes=size)
-        end = chunk_end = start + len(head) + size
+    def add(self, channel: int, time_ns: int, record_bytes: int) -> None:
+        self.places[channel] += time_ns, self.size
+        self.size += record_bytes
 
-        indexes: list[int] = []
-        for channel, pairs in places.items():
-            indexes += channel, end
-            parts.append(_record(_MESSAGE_INDEX, f"HI{len(pairs)}Q", channel, 8 * len(pairs), *pairs))
-            end += len(parts[-1])
-            self.channel_stats[channel] += len(pairs) // 2
-        self.bio.writelines([head, *parts])
+    def span_ns(self) -> tuple[int, int]:
+        times_ns = [time_ns for pairs in self.places.values() for time_ns in pairs[::2]]
+        return min(times_ns), max(times_ns)
 
-        summary = BytesIO()
-        summary.write(struct.pack("<QQQQI", first_ns, last_ns, start, chunk_end - start, 10 * len(places)))
-        summary.write(struct.pack(f"<{'HQ' * len(places)}QIQQ", *indexes, end - chunk_end, 0, size, size))
-        self.chunks.append(summary)
-        self.message_start_time = min(first_ns, self.message_start_time)
-        self.message_end_time = max(last_ns, self.message_end_time)
-        self._checkpoints.append(_Checkpoint(end, len(self.chunks), dict(self.channel_stats), self.message_end_time))
-
-    def roll_back(self) -> None:
-        """After a failed write: drops enough whole chunks to make room for the index."""
-        with suppress(OSError):
-            self.bio.close()
-        index_bytes = 8192 * (len(self.channels) + 4) + sum(entry.tell() + 16 for entry in self.chunks)
-        room = self.path.stat().st_size - index_bytes
-        kept = next((point for point in reversed(self._checkpoints) if point.size <= room), self._checkpoints[0])
-        os.truncate(self.path, kept.size)
-        self.bio = self.path.open("ab")
-        self.chunk.bio = BytesIO()
-        del self.chunks[kept.chunks :]
-        self.channel_stats = dict.fromkeys(self.channel_stats, 0) | kept.counts
-        self.message_end_time = kept.end_ns
+    def head(self) -> bytes:
+        length = CHUNK_HEAD.size - RECORD_HEAD.size + self.size
+        return CHUNK_HEAD.pack(Opcode.CHUNK, length, *self.span_ns(), self.size, 0, 0, self.size)
 
 
-class McapBag(Writer):
-    STORAGE_PLUGINS: ClassVar = {StoragePlugin.MCAP: _Mcap}
-    storage: _Mcap
+class Index:
+    """What a file holds up to the offset `end`, which is all that its trailer needs."""
 
-    def __init__(self, path: os.PathLike[str], version: int) -> None:
-        super().__init__(path, version=version, storage_plugin=StoragePlugin.MCAP)
-        self.open()
-        self._mcap = self.storage
+    def __init__(self, end: int = len(HEADER)) -> None:
+        self.end = end
+        self.schemas: dict[int, records.Schema] = {}
+        self.channels: dict[int, records.Channel] = {}
+        self.counts: Counter[int] = Counter()
+        self.first_ns = self.last_ns = 0
+        self._chunks: list[bytes] = []
 
     @property
     def duration_ns(self) -> int:
-        return self._mcap.message_end_time - self._mcap.message_start_time
+        return self.last_ns - self.first_ns
 
-    def write_chunk(self, entries: Sequence[Entry]) -> None:
-        self._mcap.write_chunk(entries)
+    def add(self, chunk: Chunk) -> bytes:
+        """Take in the chunk that starts at `end`. Returns the indexes of its messages, which follow it in the file."""
+        first_ns, last_ns = chunk.span_ns()
+        length, indexes, offsets = CHUNK_HEAD.size + chunk.size, bytearray(), {}
+        for channel, pairs in chunk.places.items():
+            offsets[channel], size = self.end + length + len(indexes), 8 * len(pairs)
+            indexes += struct.pack(f"<BQHI{len(pairs)}Q", Opcode.MESSAGE_INDEX, 6 + size, channel, size, *pairs)
+            self.counts[channel] += len(pairs) // 2
+        entry = records.ChunkIndex(
+            message_start_time=first_ns,
+            message_end_time=last_ns,
+            chunk_start_offset=self.end,
+            chunk_length=length,
+            message_index_offsets=offsets,
+            message_index_length=len(indexes),
+            compression="",
+            compressed_size=chunk.size,
+            uncompressed_size=chunk.size,
+        )
+        self.first_ns = min(first_ns, self.first_ns) if self._chunks else first_ns
+        self.last_ns = max(last_ns, self.last_ns)
+        self._chunks.append(serialized([entry]))
+        self.end += length + len(indexes)
+        return bytes(indexes)
 
-    def close(self) -> None:
-        mcap = self.storage = self._mcap
-        mcap.message_start_time = min(mcap.message_start_time, mcap.message_end_time)  # 0 in an empty bag
-        self.counts = mcap.channel_stats
-        self.min_timestamp, self.max_timestamp = mcap.message_start_time, mcap.message_end_time
-        super().close()
-
-    def close_after_failure(self) -> None:
-        self._mcap.roll_back()
-        self.close()
+    def trailer(self, metadata: str) -> bytes:
+        """All that follows the last chunk. rosbag2 reads `metadata` when it is given the file and not its folder."""
+        stored = serialized([records.Metadata(name="rosbag2", metadata={"serialized_metadata": metadata})])
+        statistics = records.Statistics(
+            message_count=self.counts.total(),
+            schema_count=len(self.schemas),
+            channel_count=len(self.channels),
+            attachment_count=0,
+            metadata_count=1,
+            chunk_count=len(self._chunks),
+            message_start_time=self.first_ns,
+            message_end_time=self.last_ns,
+            channel_message_counts={channel: self.counts[channel] for channel in self.channels},
+        )
+        groups = {
+            Opcode.SCHEMA: serialized(self.schemas.values()),
+            Opcode.CHANNEL: serialized(self.channels.values()),
+            Opcode.CHUNK_INDEX: b"".join(self._chunks),
+            Opcode.METADATA_INDEX: serialized([records.MetadataIndex(self.end, len(stored), "rosbag2")]),
+            Opcode.STATISTICS: serialized([statistics]),
+        }
+        trailer = bytearray(stored + serialized([records.DataEnd(0)]))
+        summary_start, offsets = self.end + len(trailer), []
+        for opcode, group in groups.items():
+            offsets += [records.SummaryOffset(opcode, self.end + len(trailer), len(group))] if group else []
+            trailer += group
+        footer = records.Footer(summary_start, self.end + len(trailer), 0)
+        return bytes(trailer + serialized([*offsets, footer]) + MAGIC)

@@ -5,12 +5,12 @@ import threading
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from rclpy.node import Node
 
 from sensor_sim.bag.writer import BagWriter
 from sensor_sim.errors import SensorSimError
+from sensor_sim.files import expand_user
 from sensor_sim.ros.clocks import Clock
 from sensor_sim.ros.poses import ALL_TF, ALL_TF_STATIC
 from sensor_sim.ros.topics import subscribe
@@ -24,7 +24,7 @@ class Recorder:
 
     def __init__(self, node: Node, clock: Clock, path: str) -> None:
         self._node, self._clock = node, clock
-        self._bag: BagWriter | None = BagWriter(Path(path).expanduser())
+        self._bag: BagWriter | None = BagWriter(expand_user(path))
         self._lock = threading.RLock()  # markers and `close` come from other threads
         self._resolved: dict[Topic, Topic] = {}
         self._heard: set[str] = set()
