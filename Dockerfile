@@ -19,5 +19,7 @@ RUN . "/opt/ros/$ROS_DISTRO/setup.sh" \
     && colcon build --cmake-args -DCMAKE_BUILD_TYPE=Release \
     && rm -rf build log
 
+# launch shuts down in order only on this one.
+STOPSIGNAL SIGINT
 ENTRYPOINT ["bash", "-c", "source /workspace/install/setup.bash && exec \"$@\"", "--"]
 CMD ["ros2", "launch", "sensor_sim", "demo.launch.py"]

@@ -11,6 +11,9 @@ from launch.substitutions import LaunchConfiguration, TextSubstitution
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
+from sensor_sim.files import expand_user
+from sensor_sim.ros.launching import stop_on_sigterm
+
 # Each is the node's parameter of the same name. Left empty, it comes from params_file or is the default.
 PARAMETERS = {
     "stage": "The USD stage",
@@ -33,7 +36,7 @@ def start(context: LaunchContext) -> list[Action]:
 
     # As text, so that launch does not read a path as YAML. The node converts numbers itself.
     parameters = {name: ParameterValue(TextSubstitution(text=text), value_type=str) for name, text in values.items()}
-    files = [str(Path(given["params_file"]).expanduser())] if given["params_file"] else []
+    files = [str(expand_user(given["params_file"]))] if given["params_file"] else []
     node = Node(
         package="sensor_sim",
         executable="sensor_sim_node",
@@ -43,6 +46,7 @@ def start(context: LaunchContext) -> list[Action]:
         parameters=[parameters] if parameters else None,
         output="screen",
     )
+    stop_on_sigterm(node)
     if view is None:
         return [node]
     cleanup = OnShutdown(on_shutdown=lambda *_: folder.cleanup())

@@ -9,6 +9,7 @@ from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
 from sensor_sim.demo import STREET
+from sensor_sim.ros.launching import stop_on_sigterm
 
 PARAMETERS = Path(__file__).parents[1] / "config/split.yaml"
 
@@ -18,19 +19,16 @@ def generate_launch_description() -> LaunchDescription:
         LaunchConfiguration("params_file"),
         {"stage": ParameterValue(LaunchConfiguration("stage"), value_type=str)},
     ]
+    nodes = [
+        Node(package="sensor_sim", executable="sensor_sim_node", name=name, parameters=parameters, output="screen")
+        for name in ("first", "second")
+    ]
+    for node in nodes:
+        stop_on_sigterm(node)
     return LaunchDescription(
         [
             DeclareLaunchArgument("stage", default_value=str(STREET), description="The USD stage"),
             DeclareLaunchArgument("params_file", default_value=str(PARAMETERS), description="Each node's `products`"),
-            *(
-                Node(
-                    package="sensor_sim",
-                    executable="sensor_sim_node",
-                    name=name,
-                    parameters=parameters,
-                    output="screen",
-                )
-                for name in ("first", "second")
-            ),
+            *nodes,
         ]
     )

@@ -1,8 +1,11 @@
 """The `sensor-sim` command."""
 
 import argparse
+import codecs
 import io
 import logging
+import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -36,10 +39,21 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(words or ["--help"])
 
 
+def _spell(error: UnicodeError) -> tuple[str | bytes, int]:
+    """What to print for text that the locale lacks: a file name's own bytes, or else escapes."""
+    try:
+        return codecs.lookup_error("surrogateescape")(error)
+    except UnicodeError:
+        return codecs.backslashreplace_errors(error)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    codecs.register_error("sensor_sim", _spell)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
+            stream.reconfigure(errors="sensor_sim")
+    if os.getpid() == 1:  # a container's first process ignores a signal that it has no handler for
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     logging.basicConfig(format="%(levelname)s: %(message)s")
     logging.getLogger("sensor_sim").setLevel(logging.INFO)
     try:

@@ -1,5 +1,6 @@
 """What makes an MCAP file a rosbag2: the QoS of its channels, and the metadata.yaml beside it."""
 
+import os
 from functools import cache
 from pathlib import Path
 from textwrap import indent
@@ -53,19 +54,20 @@ def describe(index: Index, file: Path) -> str:
         start, duration = {"nanoseconds_since_epoch": index.first_ns}, {"nanoseconds": index.duration_ns}
         return {"starting_time": start, "duration": duration, "message_count": index.counts.total()}
 
+    name = os.fsencode(file.name).decode(errors="replace")  # whatever the locale
     metadata = {
         "version": BAG_VERSION,
         "storage_identifier": "mcap",
         "ros_distro": "jazzy",
-        "relative_file_paths": [file.name],
-        "files": [{"path": file.name, **extent()}],
+        "relative_file_paths": [name],
+        "files": [{"path": name, **extent()}],
         "topics_with_message_count": topics,
         "compression_format": "",
         "compression_mode": "",
         "custom_data": None,
         **extent(),
     }
-    return str(yaml.safe_dump(metadata, allow_unicode=True))
+    return str(yaml.safe_dump(metadata))
 
 
 def write_metadata(folder: Path, metadata: str) -> None:

@@ -43,7 +43,8 @@ class BagWriter:
     def __init__(self, path: str | Path, namespace: str = "/", node: str = NODE_NAME) -> None:
         self.path = Path(path).resolve()
         self._namespace, self._node = namespace, node
-        self._mcap = self.path / f"{self.path.name}.mcap"
+        name = os.fsencode(self.path.name).decode(errors="ignore")  # metadata.yaml can name only a file that is UTF-8
+        self._mcap = self.path / os.fsdecode(f"{name}.mcap".encode())
         refuse_existing(Path(path))
         try:
             self.path.mkdir(parents=True)

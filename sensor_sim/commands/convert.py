@@ -1,12 +1,14 @@
 """Turn a vendor's calibration file, or a preset, into a USD sensor: a level lidar at /Lidar, the default prim."""
 
 import argparse
+import os
 from pathlib import Path
 
 from pxr import Tf, Usd, UsdGeom
 
 from sensor_sim import presets
 from sensor_sim.errors import SensorSimError
+from sensor_sim.files import replacing
 from sensor_sim.presets.authoring import USD_SUFFIXES, define_sensor
 from sensor_sim.sensors.attributes import Authored
 from sensor_sim.sensors.model import model_of
@@ -37,14 +39,14 @@ def run(arguments: argparse.Namespace) -> int:
     UsdGeom.SetStageUpAxis(stage, "Z")
     prim = define_sensor(stage, "/Radar" if is_radar else "/Lidar", arguments.file, arguments.firetimes, arguments.rate)
     stage.SetDefaultPrim(prim)
+    authored = Authored.of(prim)
+    rate_hz = 1e9 / float(model_of(authored).read(authored).schedule.period_ns)  # which also refuses an invalid sensor
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        stage.Export(str(out), addSourceFileComment=False)  # flattened, so that it stands alone; and written atomically
+        with replacing(out) as draft:
+            stage.Export(os.fsencode(draft), addSourceFileComment=False)  # flattened, so that it stands alone
     except (OSError, Tf.ErrorException) as error:
         reason = error.strerror if isinstance(error, OSError) else error.args[0].commentary
         raise SensorSimError(f"{out}: cannot write it: {reason}") from None
-
-    authored = Authored.of(prim)
-    rate_hz = 1e9 / float(model_of(authored).read(authored).schedule.period_ns)
     print(f"{out}: {presets.title(authored.values)} at {prim.GetPath()}, {rate_hz:g} Hz")
     return 0

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
 from sensor_sim.errors import SensorSimError
@@ -31,7 +32,7 @@ def run_node(ros_arguments: Sequence[str], defaults: Mapping[str, Any], fixed: M
 
     def work() -> None:
         try:
-            nodes.append(import_node()(ros_arguments, defaults, fixed))
+            nodes.append(import_node()([*_log_arguments(), *ros_arguments], defaults, fixed))
             nodes[0].load()
             nodes[0].spin(stop)
         except BaseException as error:
@@ -52,6 +53,15 @@ def run_node(ros_arguments: Sequence[str], defaults: Mapping[str, Any], fixed: M
         signal.signal(number, handler)
     outcome.result()
     return 0
+
+
+def _log_arguments() -> list[str]:
+    """ROS does not start if it cannot make its log folder. Without a home for one, it logs to the console alone."""
+    if os.environ.get("ROS_LOG_DIR") or os.environ.get("ROS_HOME"):
+        return []
+    home = os.environ.get("HOME")
+    writable = home and any(os.access(Path(home, folder), os.W_OK) for folder in (".ros/log", ".ros", "."))
+    return [] if writable else ["--disable-external-lib-logs"]
 
 
 def import_node() -> Any:

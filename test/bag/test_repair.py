@@ -219,6 +219,14 @@ def test_a_bag_that_is_being_written_is_refused(tmp_path, capsys):
     assert read(writer.path) == WRITTEN
 
 
+@pytest.mark.parametrize("name", ["é: #1".encode(), "é".encode("latin-1")])
+def test_a_bag_s_name_may_be_any_bytes(tmp_path, name):
+    with BagWriter(tmp_path / os.fsdecode(name)) as writer:
+        writer.write(clock_message(7))
+    with AnyReader([writer.path]) as reader:
+        assert len(list(reader.messages())) == 1
+
+
 def test_the_file_keeps_within_a_second_of_the_bag_s_time_on_a_slow_disk(tmp_path, monkeypatch):
     store = BagWriter._store
     monkeypatch.setattr(BagWriter, "_store", lambda *arguments: (time.sleep(0.02), store(*arguments)))

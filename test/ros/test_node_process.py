@@ -1,3 +1,4 @@
+import os
 import shutil
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 import stages
 
 from sensor_sim import cli
+from sensor_sim.compute.cache import cache_folder
 
 FIELDS = (
     "x",
@@ -71,6 +73,69 @@ def test_the_demo_publishes_and_a_signal_leaves_its_recording_readable(ros, prob
     assert lidar[0].width * lidar[0].height > 10_000
     with AnyReader([tmp_path / "bag"]) as reader:
         assert reader.topics["/lidar/points"].msgcount >= len(lidar)
+
+
+def recorded_clouds(bag):
+    from rosbags.highlevel import AnyReader
+
+    with AnyReader([bag]) as reader:
+        return reader.topics["/lidar/points"].msgcount
+
+
+def test_a_killed_node_s_recording_is_repaired_with_all_but_its_last_second(ros, probe, device, room, tmp_path):
+    words = "run", room, "--device", device, "--ros-args", "-p", f"record:={tmp_path / 'bag'}"
+    with ros.node_process(*words, "-p", "clock:=internal") as node:
+        clouds = probe.listen("/lidar/points")
+        probe.until(lambda: len(clouds) >= 20)
+        assert cli.main(["repair", str(tmp_path / "bag")]) == 1
+        node.kill()
+    assert cli.main(["repair", str(tmp_path / "bag")]) == 0
+    assert recorded_clouds(tmp_path / "bag") >= len(clouds) - 10
+
+
+# It treats its child as launch does, for where launch is not installed.
+LAUNCHER = """
+import subprocess, sys, types
+from sensor_sim.ros.launching import stop_on_sigterm
+node = subprocess.Popen(sys.argv[1:])
+stop_on_sigterm(types.SimpleNamespace(process_details={"pid": node.pid}, return_code=None))
+node.wait()
+"""
+
+
+@pytest.mark.parametrize("first", ["the node", "a launcher", "launch"])
+def test_stopping_a_container_closes_the_recording(ros, probe, device, room, tmp_path, first):
+    """`docker stop` sends SIGTERM to the first process of a PID namespace. The rest are killed when that one ends."""
+    container = ["unshare", "--map-root-user", "--pid", "--kill-child"]
+    if not shutil.which("unshare") or subprocess.run([*container, "true"], check=False).returncode:
+        pytest.skip("needs PID namespaces")
+    values = f"stage:={room}", f"device:={device}", "clock:=internal", f"record:={tmp_path / 'bag'}"
+    command = [sys.executable, "-m", "sensor_sim.cli", "run", "--ros-args", *(w for v in values for w in ("-p", v))]
+    environment = ros.child_environment()
+    if first == "a launcher":
+        command = [sys.executable, "-c", LAUNCHER, *command]
+    elif first == "launch":
+        pytest.importorskip("ros2launch")
+        command = ["ros2", "launch", "sensor_sim", "sensor_sim.launch.py", *values]
+        environment["AMENT_PREFIX_PATH"] += os.pathsep + sys.prefix
+    with subprocess.Popen([*container, *command], stdin=subprocess.DEVNULL, env=environment) as outside:
+        try:
+            probe.until(probe.listen("/lidar/points").copy)
+            os.kill(int(Path(f"/proc/{outside.pid}/task/{outside.pid}/children").read_text()), signal.SIGTERM)
+            outside.wait(10)
+        finally:
+            outside.kill()
+    assert recorded_clouds(tmp_path / "bag") > 0
+
+
+def test_the_node_runs_with_no_home(ros, probe, device, room, monkeypatch):
+    monkeypatch.setenv("SENSOR_SIM_CACHE", str(cache_folder()))
+    for name in ("HOME", "ROS_HOME", "ROS_LOG_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    with ros.node_process("run", room, "--device", device, "--ros-args", "-p", "clock:=internal") as node:
+        clouds = probe.listen("/lidar/points")
+        probe.until(lambda: clouds or node.poll() is not None)
+    assert clouds
 
 
 def test_a_signal_ends_the_node_while_it_compiles(ros, device, room, tmp_path):

@@ -1,5 +1,10 @@
 """`sensor-sim convert` and `sensor-sim presets`."""
 
+import os
+import resource
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from pxr import Usd
@@ -61,6 +66,29 @@ def test_an_existing_file_is_replaced_only_on_request_and_only_by_a_good_one(tmp
     assert out.read_text() == "mine"
     assert convert("hesai_xt32", out, "--force") == 0
     assert "PandarXT-32" in out.read_text()
+
+
+@pytest.mark.parametrize("name", ["out.usda", "out.usdc"])
+def test_a_full_disk_leaves_the_old_file_and_a_later_success_keeps_its_permissions(tmp_path, capsys, name):
+    out = write(tmp_path / name, "mine")
+    out.chmod(0o640)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
+    try:
+        status = convert("hesai_xt32", out, "--force")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (status, [file.read_text() for file in tmp_path.iterdir()]) == (1, ["mine"])
+    assert "cannot write it" in capsys.readouterr().err
+    assert (convert("hesai_xt32", out, "--force"), out.stat().st_mode & 0o777) == (0, 0o640)
+
+
+def test_accents_in_an_ascii_locale(tmp_path):
+    source, out = write(tmp_path / "é.json", ISAAC | {"name": "Télémètre"}), tmp_path / "dé" / "é.usda"
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    printed = subprocess.check_output([sys.executable, "-m", "sensor_sim.cli", "convert", source, out], env=ascii_only)
+    assert printed.decode().startswith(rf"{out}: T\xe9l\xe9m\xe8tre at /Lidar")
+    assert "Télémètre" in out.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
