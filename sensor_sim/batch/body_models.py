@@ -1,0 +1,159 @@
+"""What a body looks like: a mesh file, a USD asset or arrays, as a few shapes in the body's own frame."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pxr import UsdGeom
+
+from sensor_sim.compute import host
+from sensor_sim.compute.exchange import borrow
+from sensor_sim.errors import SensorSimError, suggestion
+from sensor_sim.files import expand_user
+from sensor_sim.presets.authoring import USD_SUFFIXES
+from sensor_sim.scene import Scene, materials, open_stage
+from sensor_sim.scene.arrays import Mesh
+from sensor_sim.scene.limits import check_limit
+from sensor_sim.scene.rows import Rows, join, make_rows
+from sensor_sim.scene.stage import FAR
+
+Model = str | os.PathLike[str] | tuple[ArrayLike, ArrayLike]
+Material = str | Sequence[str]
+
+_Y_UP_SUFFIXES = ".gltf", ".glb"
+
+
+class BodyModel(NamedTuple):
+    rows: Rows  # in metres with Z up; their `surface` is a row of `surfaces`
+    surfaces: materials.Table
+    label: str
+
+
+def read_model(model: Model, scale: ArrayLike = 1, material: Material | None = None) -> BodyModel:
+    """`scale` is one factor or one for each axis. `material` replaces those of a USD asset."""
+    stretch = np.diag(_factors(scale))
+    if not isinstance(model, str | os.PathLike):
+        found = _plain(_mesh_of_arrays(model))
+    elif not (path := expand_user(model)).is_file():
+        raise SensorSimError(f"the model {path} {'is not a file' if path.exists() else 'does not exist'}")
+    else:
+        found = _read_asset(path) if path.suffix.lower() in USD_SUFFIXES else _plain(_read_mesh_file(path))
+    rows = _merged(replace(found.rows, transform=stretch @ found.rows.transform), model)
+    if material is None:
+        return found._replace(rows=rows)
+    return BodyModel(rows, materials.surfaces_of([_material_id(material)]).repeat(len(found.surfaces)), found.label)
+
+
+def _factors(scale: ArrayLike) -> NDArray[np.float64]:
+    try:
+        factors = np.broadcast_to(np.asarray(scale, float), 3)
+        if ((factors > 1e-9) & (factors < 1e9)).all():
+            return factors
+    except (TypeError, ValueError):
+        pass
+    raise SensorSimError(f"scale must be one positive number, or three, not {scale!r:.100}")
+
+
+def _material_id(material: Material) -> int:
+    words = material.replace(",", " ").split() if isinstance(material, str) else material
+    if not isinstance(words, Sequence) or not all(isinstance(word, str) for word in words):
+        raise SensorSimError(f'material must be labels such as "steel" or "steel paint", not {material!r:.100}')
+    vocabulary = materials.BASES, materials.COATINGS, materials.FLAGS
+    known = {word for kind in vocabulary for word in kind}
+    if unknown := [word for word in words if word not in known]:
+        raise SensorSimError(f"material: there is no label {unknown[0]!r}{suggestion(unknown[0], known)}")
+    bases, coatings, flags = ([word for word in words if word in kind and word != "none"] for kind in vocabulary)
+    if len(bases) > 1 or len(coatings) > 1:
+        raise SensorSimError(f"material: {material!r:.100} has more than one base or coating")
+    return materials.material_id(*(bases or ["none"]), *(coatings or ["none"]), flags)  # type: ignore[call-arg, arg-type]
+
+
+def _plain(mesh: Mesh) -> BodyModel:
+    return BodyModel(make_rows([mesh], np.eye(3, 4)), materials.surfaces_of([0]), "")
+
+
+def _mesh_of_arrays(arrays: tuple[ArrayLike, ArrayLike], name: object = "the model") -> Mesh:
+    try:
+        vertices, triangles = (borrow(array, host(), host().stream()) for array in arrays)
+    except (TypeError, ValueError, BufferError):
+        raise SensorSimError("a model must be the path of a mesh or a USD asset, or (vertices, triangles)") from None
+    for what, array, kinds in (("vertices", vertices, "iuf"), ("triangles", triangles, "iu")):
+        if array.shape[1:] != (3,) or not len(array) or array.dtype.kind not in kinds:
+            wanted = "numbers" if "f" in kinds else "whole numbers"
+            raise SensorSimError(f"{name}: {what} must be [n, 3] {wanted}, not {array.dtype} {list(array.shape)}")
+    check_limit("triangles", len(triangles), name)
+    if not 0 <= triangles.min() <= triangles.max() < len(vertices):
+        span = f"{triangles.min()} to {triangles.max()}"
+        raise SensorSimError(f"{name}: its triangles name vertices {span}, but it has {len(vertices)}")
+    if not (abs(vertices.astype(float)) < FAR).all():
+        raise SensorSimError(f"{name}: some of its vertices are NaN or infinite")
+    return Mesh(vertices.astype(np.float32), triangles.astype(np.int32))
+
+
+def _read_mesh_file(path: Path) -> Mesh:
+    import trimesh  # it takes half a second
+
+    try:
+        loaded = trimesh.load(path, force="mesh", process=False, skip_materials=True)
+        vertices, triangles = np.asarray(loaded.vertices), np.asarray(loaded.faces)  # type: ignore[attr-defined]
+    except Exception as error:  # each of its readers fails in its own way
+        raise SensorSimError(f"the model {path} cannot be read as a mesh: {error}") from None
+    if not len(triangles):
+        raise SensorSimError(f"the model {path} has no triangles")
+    if path.suffix.lower() in _Y_UP_SUFFIXES:
+        vertices = vertices[:, [0, 2, 1]] * (1, -1, 1)
+    return _mesh_of_arrays((vertices, triangles), path)
+
+
+def _read_asset(path: Path) -> BodyModel:
+    """All that a USD file shows at its start. As in a rig, it is in metres with Z up unless it says otherwise."""
+    stage = open_stage(path)
+    if not UsdGeom.StageHasAuthoredMetersPerUnit(stage):
+        UsdGeom.SetStageMetersPerUnit(stage, 1)
+    if not stage.HasAuthoredMetadata("upAxis"):
+        UsdGeom.SetStageUpAxis(stage, "Z")
+    scene = Scene(stage)
+    rows = scene.snapshot(0)
+    assert isinstance(rows, Rows)
+    if not len(rows):
+        raise SensorSimError(f"the model {path} has nothing that rays can hit")
+    return BodyModel(rows, scene.surfaces, (*scene.classes[1:], "")[0])
+
+
+def _merged(rows: Rows, name: object) -> Rows:
+    """The rows with their flat meshes as one and their smooth ones as another, so that a body is few movers."""
+    meshes = np.array([isinstance(shape, Mesh) for shape in rows.shapes])[rows.shape]
+    parts: dict[bool, list[Mesh]] = {}
+    total = 0
+    for row in np.flatnonzero(meshes):
+        mesh = rows.shapes[rows.shape[row]]
+        assert isinstance(mesh, Mesh)
+        check_limit("triangles", total := total + len(mesh.triangles), name)
+        parts.setdefault(mesh.normals is None, []).append(_placed(mesh, rows.transform[row], rows.surface[row]))
+    return join([make_rows([_as_one(each) for each in parts.values()], np.eye(3, 4)), rows.take(~meshes)])
+
+
+def _placed(mesh: Mesh, transform: NDArray[np.float64], surface: np.int32) -> Mesh:
+    linear, normals = transform[:, :3], mesh.normals
+    corners = slice(None, None, -1 if np.linalg.det(linear) < 0 else 1)  # a mirror would turn it inside out
+    if normals is not None:
+        turned = normals[:, corners] @ np.linalg.inv(linear)
+        normals = (turned / np.linalg.norm(turned, axis=-1, keepdims=True)).astype(np.float32)
+    subsets = np.full(len(mesh.triangles), surface) + (0 if mesh.subsets is None else mesh.subsets)
+    points = (mesh.points @ linear.T + transform[:, 3]).astype(np.float32)
+    return Mesh(points, mesh.triangles[:, corners], normals, subsets)
+
+
+def _as_one(meshes: Sequence[Mesh]) -> Mesh:
+    firsts = np.cumsum([0, *(len(mesh.points) for mesh in meshes)], dtype=np.int32)
+    triangles = np.concatenate([mesh.triangles + first for mesh, first in zip(meshes, firsts, strict=False)])
+    points, normals, subsets = (
+        None if getattr(meshes[0], name) is None else np.concatenate([getattr(mesh, name) for mesh in meshes])
+        for name in ("points", "normals", "subsets")
+    )
+    assert points is not None
+    return Mesh(points, triangles, normals, subsets)
