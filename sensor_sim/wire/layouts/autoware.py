@@ -27,8 +27,8 @@ class AutowareJob(PackJob):
 
 def _azimuth_rad(point: Point) -> Value:
     angle = point.job.forward_rad + point.job.azimuth_sign * point.angles_rad[0]
-    turned = angle + select(angle < 0, math.tau, 0.0)
-    return select(turned < math.tau, turned, 0)
+    positive = angle + select(angle < 0, math.tau, 0.0)
+    return select(positive < math.tau, positive, 0)
 
 
 def _return_type(returns: int, point: Point) -> Value | int:
