@@ -28,7 +28,6 @@ class Catalog:
         self.plans: dict[str, Plan] = {}  # of the products that publish
         self.errors: dict[str, str] = {}  # of the others that run
         self.links: dict[str, list[tf.Links]] = {}
-        self.objects_revision = 0  # counts the scene's changes, less those that only move prims
         self._products: Mapping[str, Product] = {}
         self._naming: tuple[object, ...] = ()
         self._revision = sim.scene.revision
@@ -79,7 +78,6 @@ class Catalog:
     def _read_edits(self) -> set[str]:
         """The keys of the products whose sensors may have moved."""
         edited, self._edited, self._revision = self._edited, set(), self._sim.scene.revision
-        self.objects_revision += not (edited and all(path.name.startswith("xformOp") for path in edited))
         if not edited or any(path == Sdf.Path.absoluteRootPath or Usd.Prim.IsPathInPrototype(path) for path in edited):
             return set(self._products)
         return {key for path in edited for key in self._keys_under.get(str(path.GetPrimPath()), ())}

@@ -51,14 +51,15 @@ def _pack_kernel(record: PointFormat) -> Kernel:
     def write(job: PackJob, index: Value) -> None:
         _write_record(record, record.point(job, index), job, index)
 
+    @kernel(lanes=True, grain=32768)
     def pack(job: PackJob, index: Value) -> None:
         if any_lane(index < job.Counts[0]):
             write(job, index)
 
-    pack.__module__, pack.__name__ = record.module, f"pack_{record.module.rpartition('.')[2]}"
-    pack.__qualname__ = "_".join([pack.__name__, record.point.__name__ + record.variant, *record.channels])
-    pack.__annotations__["job"] = record.job
-    return kernel(lanes=True, grain=32768)(pack)
+    function, name = pack.function, f"pack_{record.module.rpartition('.')[2]}"
+    function.__module__, function.__name__, function.__annotations__["job"] = record.module, name, record.job
+    function.__qualname__ = "_".join([name, record.point.__name__ + record.variant, *record.channels])  # a cache key
+    return pack
 
 
 def _write_record(record: PointFormat, point: Point, job: PackJob, index: Value) -> None:

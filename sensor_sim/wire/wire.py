@@ -117,7 +117,7 @@ class Wire:
             source = static, taken
             yield from self._if_changed(TF_STATIC, source, lambda: tf.tf_message((each, tf.AT_ZERO) for each in links))
         if self._rig.options.ground_truth and next((ours for _, ours in self._truth_senders()), True):
-            scene, revision = self._sim.scene, self._catalog.objects_revision
+            scene, revision = self._sim.scene, self._sim.scene.objects_revision
             yield from self._if_changed(truth.IDS, revision, lambda: truth.id_table(scene, self.stage_frame))
 
     def _if_changed(self, topic: Topic, source: object, make: Callable[[], bytes]) -> Encoded:
