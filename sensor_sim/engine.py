@@ -158,7 +158,9 @@ class Engine:
         start_ns, end_ns = self.time_ns, _checked(end_ns)
         if end_ns < start_ns:
             raise SensorSimError(f"cannot step back from {start_ns} ns to {end_ns} ns; reset() jumps to any time")
-        result = self._advance(start_ns, end_ns, self._sync())
+        if ready := self._sync():
+            self.scene.advance(start_ns, end_ns)
+        result = self._advance(start_ns, end_ns, ready)
         result.start_ns, result.end_ns, self.time_ns = start_ns, end_ns, end_ns
         return result
 
@@ -278,7 +280,8 @@ class Engine:
 
     def _jump(self, time_ns: int) -> None:
         time_ns = _checked(time_ns)
-        self._sync()
+        if self._sync():
+            self.scene.forget_velocities()
         self.world.forget()
         self.time_ns, self._remainder_ns = time_ns, 0.0
 

@@ -203,7 +203,9 @@ class Lidar(Sensor):
     ) -> Run:
         setup, (start_ns, end_ns) = self.setup, window_ns
         view = setup.world.view(self._pool.stream, start_ns, end_ns, setup.ignored_paths)
-        return self._tracer.launch(trace, scan_ns, trajectory.samples, view, end_ns - start_ns, slice_ns)
+        has_velocity = self._request.details == DETAILS and setup.motion
+        velocities = setup.scene.edit_velocities(setup.paths, end_ns) if has_velocity else None
+        return self._tracer.launch(trace, scan_ns, trajectory.samples, view, end_ns - start_ns, slice_ns, velocities)
 
     def _trajectory(self, scan_ns: int, start_ns: int, end_ns: int) -> SensorTrajectory:
         fixed, still, timing_ns = self.mount.fixed(), self._still, (start_ns - scan_ns, end_ns - start_ns)
