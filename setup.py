@@ -95,14 +95,14 @@ class DistributionWithData(Distribution):
 
 setup(
     packages=find_namespace_packages(include=[f"{NAME}*"], exclude=[f"{NAME}.msg", f"{NAME}.srv", "*.__pycache__"]),
-    package_data={"": ["*"]},
+    package_data={"": ["*", "*.*/**/*"]},  # a folder with a dot in its name is not found as a package
     exclude_package_data={"": ["*.so"]},  # those of an editable install
     include_package_data=False,
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),
     ],
-    ext_modules=[] if ROS == "none" else [Extension(f"{NAME}._messages", [], optional=True)],
+    ext_modules=[] if ROS == "none" else [Extension(f"{NAME}._messages", [])],
     cmdclass={"build_ext": BuildMessages},
     distclass=DistributionWithData,
     setup_requires=dependencies["build_requirements"](ROS),

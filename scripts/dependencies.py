@@ -70,14 +70,26 @@ def extras(ros: str) -> dict[str, list[str]]:
     """The optional dependencies. `ros` follows the build, as compiled messages work with one distribution only."""
     numpy_for_cuda = "numpy<2.5"  # numba-cuda calls np.row_stack
     dask = ["dask[distributed]"]
+    gymnasium = ["gymnasium>=1.1"]
     return {
         "ros": ros_wheels(ros, ROS_RUNTIME),
         "cuda12": ["cupy-cuda12x>=13.3", f"numba-cuda[cu12]{NUMBA_CUDA}", numpy_for_cuda],
         "cuda13": ["cupy-cuda13x>=13.6", f"numba-cuda[cu13]{NUMBA_CUDA}", numpy_for_cuda],
         "ptx": [f"numba-cuda[cu13]{NUMBA_CUDA}", numpy_for_cuda],  # lets the tests compile CUDA kernels with no GPU
         "dask": dask,
-        "test": ["pytest>=7", "pytest-xdist", "ruff~=0.17.0", "mypy~=2.5.0", "scipy", "mujoco", *dask],
-        "bench": ["mitsuba>=3.9", "open3d"],
+        "gymnasium": gymnasium,
+        "test": [
+            "pytest>=7",
+            "pytest-xdist",
+            "ruff~=0.17.0",
+            "mypy~=2.5.0",
+            "import-linter>=2.15",
+            "scipy",
+            "mujoco",
+            *dask,
+            *gymnasium,
+        ],
+        "bench": ["mitsuba>=3.9", "open3d", "embreex>=4.4", "mujoco-lidar>=0.3.5"],
     }
 
 

@@ -1,18 +1,17 @@
 import os
 from contextlib import ExitStack
+from importlib.util import find_spec
 
 import pytest
 
 
 @pytest.fixture(scope="session")
 def ros(tmp_path_factory):
-    """The harness. Without ROS the test is skipped, except under `make test`, which installs it."""
-    try:
-        import harness
-    except ImportError as error:
-        if os.environ.get("SENSOR_SIM_ROS", "none") != "none":
-            raise
-        pytest.skip(f"needs ROS 2 and the compiled messages: {error}")
+    """The harness. A test is skipped only where ROS is neither asked for nor installed; a broken build fails it."""
+    if os.environ.get("SENSOR_SIM_ROS", "installed" if find_spec("rclpy") else "none") == "none":
+        pytest.skip("needs ROS 2")
+    import harness
+
     harness.confine_to_loopback(tmp_path_factory.mktemp("ros_logs"))
     return harness
 

@@ -1,8 +1,10 @@
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -36,6 +38,45 @@ def test_the_ros_extra_is_of_the_distribution_that_the_messages_are_built_for(de
     ros = dependencies["choose_ros"]()
     names = dependencies["build_requirements"](ros) + dependencies["extras"](ros)["ros"]
     assert {name.split("-")[1] for name in names if name.startswith("ros-")} == {"kilted"}
+
+
+def test_a_new_package_or_data_folder_reaches_the_sdist_and_its_wheel_unlisted(tmp_path):
+    pytest.importorskip("setuptools", "70.1")
+    source = tmp_path / "source"
+    for name in ("sensor_sim", "msg", "resource", "scripts"):
+        shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__", "*.so"))
+    for name in ("setup.py", "pyproject.toml", "MANIFEST.in", "package.xml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    new = {f"sensor_sim/{name}" for name in ("sonar/__init__.py", "sonar/a/b.py", "demo/new-meshes/v1.0/crate.obj")}
+    for name in new:
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).touch()
+
+    def build(kind, folder):
+        script = f"from setuptools import build_meta; build_meta.build_{kind}({str(tmp_path)!r})"
+        environment = os.environ | {"SENSOR_SIM_ROS": "none"}
+        subprocess.run([sys.executable, "-c", script], cwd=folder, env=environment, check=True)
+
+    build("sdist", source)
+    shutil.unpack_archive(next(tmp_path.glob("*.tar.gz")), tmp_path / "unpacked")
+    build("wheel", next((tmp_path / "unpacked").iterdir()))
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        names = set(wheel.namelist())
+    assert names >= {*new, "sensor_sim/demo/street.usda", "sensor_sim/wire/definitions/IdTable.msg"}
+    assert not [name for name in names if name.startswith(("sensor_sim/msg/", "sensor_sim/srv/"))]
+
+
+@pytest.mark.parametrize(("choice", "verdict"), [("jazzy", "1 error"), (None, "1 error"), ("none", "1 skipped")])
+def test_the_node_s_tests_fail_without_the_messages_unless_ros_was_declined(ros, tmp_path, choice, verdict):
+    (tmp_path / "unbuilt.py").write_text("import sys; sys.modules['sensor_sim.srv'] = None")
+    environment = {name: value for name, value in ros.child_environment().items() if name != "SENSOR_SIM_ROS"}
+    environment |= {"SENSOR_SIM_ROS": choice} if choice else {}
+    test = f"{__file__}::test_the_messages_import_without_the_simulators_dependencies"
+    command = sys.executable, "-m", "pytest", "-p", "unbuilt", "-p", "no:cacheprovider", test
+    assert (
+        verdict
+        in subprocess.run(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True, check=False).stdout
+    )
 
 
 def test_the_messages_import_without_the_simulators_dependencies(ros):
