@@ -18,6 +18,7 @@ from sensor_sim.compute import open_backend
 from sensor_sim.errors import SensorSimError
 from sensor_sim.outputs import Frame, ProductOutput, StepResult
 from sensor_sim.scene import Scene
+from sensor_sim.scene.bodies import SceneWithBodies
 from sensor_sim.sensors.attributes import Attribute
 from sensor_sim.sensors.model import NEVER_NS, Sensor, Setup
 from sensor_sim.sensors.products import Product
@@ -85,7 +86,8 @@ class Engine:
         self.lock = threading.RLock()  # threads take turns to step and to edit
         self.backend = open_backend(device)
         self.scene = Scene(stage, self.backend)
-        self.world = World(self.scene, self.backend)
+        self.bodies_source = SceneWithBodies(self.scene)
+        self.world = World(self.bodies_source, self.backend)
         self.time_ns = 0
         self._remainder_ns = 0.0  # what rounding left of the steps so far: three steps of 1/30 s end at 0.1 s
         self.seed, self.motion = int(seed), motion
@@ -274,7 +276,7 @@ class Engine:
 
     def _look_ahead(self, due: list[Sensor]) -> None:
         """While a GPU traces these scans, the host works out the motion in the next ones."""
-        if self.backend.cuda_id is not None and not self.scene.is_driven:
+        if self.backend.cuda_id is not None and not self.bodies_source.is_driven:
             for window in {(sensor.from_ns, sensor.due_ns) for sensor in due if sensor.due_ns != NEVER_NS}:
                 self.world.expect(*window)
 

@@ -6,8 +6,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from pxr import Usd
+from numpy.typing import ArrayLike
+from pxr import Sdf, Usd
 
+from sensor_sim.batch.bodies import Bodies, ModelBodies, PrimBodies
+from sensor_sim.batch.body_models import Material, Model
 from sensor_sim.batch.models import empty_stage, read_model
 from sensor_sim.batch.posed import NO_WORLD, Posed, indices
 from sensor_sim.batch.rays import Rays
@@ -117,6 +120,33 @@ class Simulator(Engine):
         self._posed += [batch] if on is None else []
         return batch
 
+    @locked
+    @reporting_memory()
+    def add_bodies(
+        self,
+        model: Model,
+        count: int = 1,
+        worlds: Any = None,
+        scale: ArrayLike = 1,
+        material: Material | None = None,
+        label: str | None = None,
+    ) -> ModelBodies:
+        """Add `count` rigid copies of a mesh file, a USD asset or (vertices, triangles). They appear when first posed.
+
+        `worlds` gives each a world, whose sensors alone see it. `scale` is one factor or three, `material` holds
+        non-visual labels such as "steel paint", and `label` is their semantic class.
+        """
+        self.wait_until_ready()
+        self._posed.append(bodies := ModelBodies(self, model, count, worlds, scale, material, label))
+        return bodies
+
+    @locked
+    def bodies(self, paths: Iterable[str | Sdf.Path]) -> PrimBodies:
+        """Take prims of the stage as bodies. From their first poses on, they and all beneath them follow those."""
+        self.wait_until_ready()
+        self._posed.append(bodies := PrimBodies(self, paths))
+        return bodies
+
     def reset_ns(self, time_ns: int) -> None:
         with self.lock:
             super().reset_ns(time_ns)
@@ -142,6 +172,8 @@ class Simulator(Engine):
             return super()._advance(start_ns, end_ns, ready)
         for each in self._posed:
             each.history.begin_step(start_ns, end_ns)
+            if isinstance(each, Bodies) and each.history.changes:  # a step of no time asks for the same window again
+                self.world.forget()
         with reporting_memory():
             scans = [batch.scan(start_ns, end_ns) for batch in self._batches]
         result = super()._advance(start_ns, end_ns, ready)
