@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sensor_sim.compute import Buffer, Value, formula, i32, i64, local, routine, select
+from sensor_sim.compute import Buffer, Value, bits_of, formula, i32, i64, local, maximum, routine, select, u32
 from sensor_sim.trace.nodes import MAX_LEVELS, decode
 from sensor_sim.trace.slabs import Slabs, span
 from sensor_sim.trace.walk import ONWARDS, Cursor, Tree, Walk, begin_shared, no_beam
@@ -12,8 +12,14 @@ from sensor_sim.trace.walk import ONWARDS, Cursor, Tree, Walk, begin_shared, no_
 
 @formula
 def _new_stack() -> Buffer:
-    """It holds the links of children that the ray enters."""
-    return local(np.int32, 2 * (MAX_LEVELS + 4))
+    """It holds the children that the ray has still to visit."""
+    return local(np.int64, 2 * (MAX_LEVELS + 4))
+
+
+@formula
+def _entry(link: Value, enter: Value) -> Value:
+    """A child that waits on the stack, with the bits of the distance where the ray enters it."""
+    return i64(enter) << 32 | i64(u32(link))
 
 
 @formula
@@ -28,19 +34,21 @@ def _next_leaf(
     tree: Tree, stack: Buffer, cursor: Cursor, slabs: Slabs, _: int, near: Value, far: Value
 ) -> tuple[Value, Cursor]:
     link, depth = cursor
-    if link == ONWARDS:
-        link, depth = stack[depth - 1], depth - 1
+    if link == ONWARDS:  # the last leaf may have given a hit, so drop the children behind it
+        while i32(stack[depth - 1] >> 32) > maximum(bits_of(far), 0):
+            depth -= 1
+        link, depth = i32(stack[depth - 1]), depth - 1
     while link >= 0:
         (enter_a, leave_a, a), (enter_b, leave_b, b) = _both_children(tree.nodes, link, slabs, near, far)
         if enter_a <= leave_a:
             link = a
             if enter_b <= leave_b:
-                link, stack[depth] = select(enter_b < enter_a, (b, a), (a, b))
-                depth += 1
+                link, later = select(enter_b < enter_a, (b, a), (a, b))
+                stack[depth], depth = _entry(later, maximum(enter_a, enter_b)), depth + 1
         elif enter_b <= leave_b:
             link = b
         else:
-            link, depth = stack[depth - 1], depth - 1
+            link, depth = i32(stack[depth - 1]), depth - 1
     return link, (i32(ONWARDS), depth)
 
 

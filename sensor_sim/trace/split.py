@@ -1,6 +1,7 @@
 """The surface-area heuristic: where to cut a run of boxes in two.
 
-A box is one row of 8 floats, (low, 0, -high, 0), so that a union is a single vector minimum.
+A box is one row of 8 floats, (low, size, -high, -size), so that a union is a single vector minimum. Its size is a
+fourth axis to cut along. That parts a floor or a long beam from the small things around it, whose boxes it would swell.
 """
 
 from typing import Any
@@ -26,6 +27,7 @@ from sensor_sim.compute import (
 )
 from sensor_sim.trace.nodes import Box
 
+AXES = 4  # x, y, z and size
 BINS = 16
 SAMPLES = 4096  # a longer run is binned by a sample
 FAR = 1e30
@@ -59,8 +61,9 @@ def corners(row: Value) -> Box:
 
 @formula
 def store_row(boxes: Buffer, position: Any, box: Box) -> None:
-    boxes.store_quad(2 * position, (*box[0], 0))
-    boxes.store_quad(2 * position + 1, (*-box[1], 0))
+    size = sum(box[1] - box[0])
+    boxes.store_quad(2 * position, (*box[0], size))
+    boxes.store_quad(2 * position + 1, (*-box[1], -size))
 
 
 @formula
@@ -70,7 +73,7 @@ def _bins_of(row: Value, low: Value, scale: Value, count: Value) -> Value:
 
 @formula
 def _bin_storage() -> tuple[Buffer, Buffer]:
-    return local(np.float32, 3 * BINS * 8), local(np.int32, 3 * BINS)
+    return local(np.float32, AXES * BINS * 8), local(np.int32, AXES * BINS)
 
 
 @routine
@@ -86,7 +89,7 @@ def _cheapest_cut(bins: Buffer, counts: Buffer, count: Value, nothing: Value) ->
     """The axis, or -1, and the last bin of the first part."""
     costs_after = local(np.float32, BINS)
     best_cost, best_axis, best_bin = f32(np.inf), i32(-1), i32(0)
-    for axis in range(3):
+    for axis in range(AXES):
         start = i32(axis * BINS)
         box, total = nothing, i32(0)
         for k in range(count - 1, 0, -1):
@@ -114,13 +117,13 @@ def split(boxes: Buffer, order: Buffer, first: Value, end: Value, halve: bool) -
     if not halve and count > 2:
         bins, counts = _bin_storage()
         for slot in range(count):
-            for k in range(3):
+            for k in range(AXES):
                 bins.store_row(k * BINS + slot, nothing)
                 counts[k * BINS + slot] = 0
         for position in range(first, end, step):
             row = boxes.row(position, 8)
             slots = _bins_of(row, centres, scale, count)
-            for k in range(3):
+            for k in range(AXES):
                 target = lane(slots, k) + k * BINS
                 bins.store_row(target, minimum(bins.row(target, 8), row))
                 counts[target] += 1
