@@ -1,12 +1,13 @@
 """Casts arbitrary rays at hand-made scene arrays."""
 
-from types import SimpleNamespace
+from functools import lru_cache
 
 import numpy as np
 from scipy.spatial import ConvexHull
 
 from sensor_sim.compute import Array, Input, Nested, Struct, Value, formula, from_bits, i32, kernel, padded, xyz
 from sensor_sim.scene.arrays import Instances, Mesh, Motion, Movers
+from sensor_sim.scene.static import StaticTable
 from sensor_sim.trace import Ray, View, World, anchor_near, nearest, normal_change, surface_at
 
 WINDOW_NS = 100_000_000
@@ -75,10 +76,19 @@ def mesh_of(corners, **options):
     return Mesh(points, np.arange(len(points), dtype=np.int32).reshape(-1, 3), **options)
 
 
-def scene_of(static=None, motion=None, hidden=None):
-    return SimpleNamespace(
-        static=static or placed([]), revision=0, motion=lambda *_: motion, prims_under=lambda _: np.array(hidden)
-    )
+class scene_of:
+    """What a `World` needs of a scene. `hidden` masks the prims that any ignored path covers."""
+
+    revision = slot_revision = 0
+
+    def __init__(self, static=None, motion=None, hidden=()):
+        self.static, self.motion = static or placed([]), lambda *_: motion
+        self.slot_count, self.slots_under = len(hidden), lambda _: np.flatnonzero(hidden)
+        self.mover_velocities, self._table_of = lambda *_: None, lru_cache(1)(StaticTable)
+
+    @property
+    def static_table(self):
+        return self._table_of(self.static)
 
 
 def cast(backend, scene, origins, directions, times=0.0, near_m=0.0, far_m=1e4, step=(0, 0, 0), ignored=(), start_ns=0):
