@@ -1,6 +1,7 @@
-"""Times one radar's scans of the city: python -m benchmarks.radar. It has the default 337,920 rays and depth 3."""
+"""Times radars' scans of the city: python -m benchmarks.radar. Each has the default 337,920 rays and depth 3."""
 
 import argparse
+import gc
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from benchmarks.timing import Timer, medians_ms, report, wall
 from sensor_sim.compute import Backend, open_backend
 
 COLUMNS, ROWS = 1056, 320
+BATCH = 64
 PLACE_M = np.float32([0.3, 1, 1.9])
 MATERIALS = {1152: "concrete", 1200: "leaf_grass", 768: "steel"}  # by a part's triangles; the ground is asphalt
 CASES: dict[str, dict[str, Any]] = {
@@ -43,16 +45,35 @@ def add_radar(stage: Usd.Stage, path: str, speed_mps: float, attributes: dict[st
     stages.author(radar, "omni:sensor:WpmDmat:", attributes)
 
 
-def scanner(stage: Usd.Stage, path: str, backend: Backend) -> Timer:
-    """One scan, until its detections are ready."""
-    sim = sensor_sim.Simulator(stage, device=backend.name, products=[path])
+def scanner(stage: Usd.Stage, paths: list[str], backend: Backend) -> Timer:
+    """One scan of each radar, until its detections are ready."""
+    sim = sensor_sim.Simulator(stage, device=backend.name, products=paths)
 
     def scan() -> None:
-        (frame,) = sim.step(0.05)[path].frames
-        with frame.render_vars["PointCloud"].map() as cloud:
-            cloud.wait()
+        for product in sim.step(0.05).values():
+            with product.frames[0].render_vars["PointCloud"].map() as cloud:
+                cloud.wait()
 
     return wall(scan)
+
+
+def batch_scanner(stage: Usd.Stage, count: int, backend: Backend) -> Timer:
+    """One scan of a batch of ARS430s, from new poses until its ranges are ready."""
+    sim = sensor_sim.Simulator(stage, device=backend.name, products=[])
+    batch = sim.add_sensors("continental_ars430", count=count)
+    places_m = PLACE_M + np.outer(np.linspace(0, 10, count), (1, 0, 0))
+
+    def scan() -> None:
+        batch.set_poses(np.add(places_m, (sim.time, 0, 0)))
+        sim.step(0.05)
+        np.asarray(batch.ranges)
+
+    return wall(scan)
+
+
+def memory_note(backend: Backend) -> str:
+    """All that is in use on a GPU, the city included."""
+    return f"{backend.xp.get_default_memory_pool().used_bytes() / 1e6:.0f} MB" if backend.cuda_id is not None else ""
 
 
 def primary_rays(tile_columns: int, tile_rows: int) -> NDArray[np.float32]:
@@ -78,15 +99,16 @@ def main() -> None:
         orders = [primary_rays(*tile) for tile in ((4, 4), (8, 8), (1, ROWS), (COLUMNS, 1))]
         peer = [peers.quickest([open3d.timer_of(PLACE_M, rays) for rays in orders])]
 
-    def measure(what: str, speed_mps: float, attributes: dict[str, Any]) -> None:
-        add_radar(stage, "/Radar", speed_mps, attributes)
-        ours = scanner(stage, "/Radar", backend)
-        ours_ms, *peer_ms = medians_ms(ours, *peer, rounds=3, repeats=3)
-        note = (
-            f"{backend.xp.get_default_memory_pool().used_bytes() / 1e6:.0f} MB" if backend.cuda_id is not None else ""
-        )
-        report(f"Radar, {what}", ours_ms, "Open3D's primary rays" * len(peer), *peer_ms, note=note)
-        stage.RemovePrim("/Radar")
+    def measure(what: str, speed_mps: float, attributes: dict[str, Any], count: int = 1) -> None:
+        paths, others = [f"/Radar{number}" for number in range(count)], peer if count == 1 else []
+        for path in paths:
+            add_radar(stage, path, speed_mps, attributes)
+        gc.collect()  # the last case's simulator
+        ours = scanner(stage, paths, backend)
+        ours_ms, *peer_ms = medians_ms(ours, *others, rounds=3, repeats=3)
+        report(f"Radar, {what}", ours_ms, "Open3D's primary rays" * len(others), *peer_ms, note=memory_note(backend))
+        for path in paths:
+            stage.RemovePrim(path)
 
     measure("FAST, unlabelled city", 0, {})
     label_city(stage, parts)
@@ -94,6 +116,11 @@ def main() -> None:
         measure(name, 0, attributes)
     for name in ("FAST", "WAVEFORM"):
         measure(f"{name}, at 15 m/s", 15, CASES[name])
+    for count in (4, 16):
+        measure(f"{count} of FAST", 0, {}, count)
+    gc.collect()
+    batch = batch_scanner(stage, BATCH, backend)
+    report(f"Radar, a batch of {BATCH} ARS430", *medians_ms(batch, rounds=1), note=memory_note(backend))
 
 
 if __name__ == "__main__":
