@@ -86,6 +86,8 @@ class Radar(Sensor):
 
         setup, reference, job, tensors = self.setup, self.profile.reference, self._scanner.job, self._pool.take(LAYOUT)
         job.pose, job.pose_rate_mps = poses[2].ravel(), steady_velocity(poses[2:, :, 3])
+        if (edited := setup.scene.edit_velocities(setup.paths, time_ns)) is not None:
+            job.pose_rate_mps += edited[0, 0]
         job.transform, job.spherical = reference.transforms(poses[2]).ravel(), reference.spherical
         job.noise_key, job.output = random_key(setup.seeds[0], scan), output_into(tensors.block)
         until_ns = time_ns + DOPPLER_NS if setup.motion else time_ns
