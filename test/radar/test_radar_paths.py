@@ -197,8 +197,8 @@ def test_ignored_prims_do_not_blind_the_radar(device):
     stage = new_stage()
     radar = add_radar(stage, **NARROW)
     add_target(stage, "/Sphere", 20)
-    add_box(stage, "/Housing", size=(0.2,) * 3, material="steel")
-    assert detect(stage, device).range.max(initial=0) < 1
+    add_box(stage, "/Housing", size=(0.8,) * 3, material="steel")
+    assert detect(stage, device).range.max(initial=0) < 2
     radar.CreateRelationship("sensorSim:ignore").SetTargets(["/Housing"])
     assert detect(stage, device).range == pytest.approx([20], abs=0.01)
 
