@@ -34,21 +34,20 @@ class OusterOptions(FrameOptions):
 
 
 class OusterJob(PackJob):
-    sign = Field(np.float32)  # -1 turns the points half way round
     height_m = Field(np.float32)
 
 
-class OusterPoint(Point):
+class LidarFramePoint(Point):
     def position(self, slot: Value) -> Vec:
-        point, job = super().position(slot), self.job
-        return Vec(point.x * job.sign, point.y * job.sign, point.z - job.height_m)
+        point = super().position(slot)
+        return Vec(-point.x, -point.y, point.z - self.job.height_m)
 
 
-class OusterGridPoint(OusterPoint, GridPoint):
+class LidarFrameGridPoint(LidarFramePoint, GridPoint):
     pass
 
 
-LISTED = PointFormat(__name__, 48, TIMED, (
+RECORD = PointFormat(__name__, 48, TIMED, (
     *xyz(),
     Column("intensity", np.float32, 16, lambda point: point.percent),
     Column("t", np.uint32, 20, lambda point: point.time_ns),
@@ -56,8 +55,13 @@ LISTED = PointFormat(__name__, 48, TIMED, (
     Column("ring", np.uint16, 26, lambda point: point.ring),
     Column("ambient", np.uint16, 28, lambda _: 0),
     Column("range", np.uint32, 32, lambda point: point.unless_missed(rint(point.range_m * 1000), 0)),
-), OusterPoint, OusterJob)  # fmt: skip
-ORGANISED = replace(LISTED, point=OusterGridPoint)
+), job=OusterJob)  # fmt: skip
+FORMATS = {  # by whether the cloud is organised, and whether it is in os_lidar
+    (False, False): RECORD,
+    (False, True): replace(RECORD, point=LidarFramePoint),
+    (True, False): replace(RECORD, point=GridPoint),
+    (True, True): replace(RECORD, point=LidarFrameGridPoint),
+}
 
 
 class LidarFrameEncoder(DriverEncoder):
@@ -100,10 +104,10 @@ class OusterEncoder(LidarFrameEncoder):
 
     @property
     def format(self) -> PointFormat:
-        return ORGANISED if self.options.organized else LISTED
+        return FORMATS[self.options.organized, self.in_lidar_frame]
 
     def job_fields(self, scan: LidarScan) -> dict[str, object]:
-        return {"sign": -1 if self.in_lidar_frame else 1, "height_m": self.height_m}
+        return {"height_m": self.height_m}
 
     def arrange(self, scan: LidarScan) -> beams.Arrangement:
         """A row for each ring, from the top. An Ouster's has a whole turn, whatever its azimuth window."""
