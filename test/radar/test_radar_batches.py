@@ -7,6 +7,7 @@ from scipy.spatial.transform import Rotation
 from stages import add_box, new_stage, place
 
 from sensor_sim import SensorSimError, Simulator
+from sensor_sim.scene.implicits import CUBE
 
 MODEL = "continental_ars430"
 QUICK = {f"scan.s001.{name}": value for name, value in NARROW.items()}
@@ -132,3 +133,37 @@ def test_batch_says_what_it_lacks_and_how_large_it_may_be(device):
         sim.add_sensors(MODEL, count=50_001)
     with pytest.raises(SensorSimError, match=r"no intensity; it has .*RCS"):
         sim.add_sensors(MODEL, **TINY).intensity  # noqa: B018
+
+
+def cube(side_m):
+    """The vertices and triangles of a cube."""
+    return CUBE.points * side_m, CUBE.triangles
+
+
+def test_each_radar_sees_the_bodies_of_its_own_world_as_a_radar_alone_with_them_would(device):
+    def scan(worlds):
+        sim = Simulator(target_at(60), device)
+        radars = sim.add_sensors(MODEL, count=len(worlds), worlds=worlds, **QUICK)
+        plates = sim.add_bodies(cube(0.1), count=len(worlds), worlds=worlds, material="steel")  # they get aimed rays
+        radars.set_poses(np.zeros((len(worlds), 3)))
+        for step in range(1, 5):
+            plates.set_poses([(20 + 5 * world + (world + 1) * 0.025 * step, 0, 0) for world in worlds])
+            sim.step(0.025)
+        return np.stack([on_host(radars.channel(name))[:, :3] for name in ("Range", "RadialVelocityMs", "RCS")], -1)
+
+    together = scan([0, 1, 2])
+    for world, rows in enumerate(together):
+        assert rows[0, :2] == pytest.approx([19.95 + 5 * world + (world + 1) * 0.05, world + 1], abs=0.02)
+        assert not (np.isfinite(rows[1:, 0]) & (rows[1:, 0] < 35)).any()
+        assert np.array_equal(rows, scan([world])[0], equal_nan=True)
+
+
+def test_radar_rides_its_body_and_sees_the_others_but_not_its_own(device):
+    sim = Simulator(target_at(60), device)
+    cars = sim.add_bodies(cube(2), count=2, material="concrete")
+    radars = sim.add_sensors(MODEL, on=cars, xyz=(0.5, 0, 0), **TINY)
+    for step in range(1, 5):
+        cars.set_poses(along_x([0, 20] + np.array([10, 4]) * 0.025 * step))
+        sim.step(0.025)
+    assert strongest(radars) == pytest.approx([19.2 - 1, 60 - 20.7], abs=0.03)
+    assert strongest(radars, "RadialVelocityMs") == pytest.approx([-6, -4], abs=0.01)

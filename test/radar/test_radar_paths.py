@@ -220,3 +220,15 @@ def test_fast_radar_is_not_taken_for_one_that_jumps(device):
     add_radar(stage, moving((0, 0, 0), (300, 0, 0)), maxVelMpsSequence=[400.0], **NARROW)
     add_target(stage, "/Sphere", 20)
     assert detect(stage, device).velocity == pytest.approx([-300], abs=0.05)
+
+
+@pytest.mark.parametrize("motion", [True, False])
+def test_radar_that_edits_move_reads_its_own_speed_until_it_is_teleported(device, motion):
+    stage = new_stage()
+    position = add_radar(stage, **NARROW).GetAttribute("xformOp:translate")
+    add_target(stage, "/Sphere", 30)
+    simulator, found = Simulator(stage, device=device, motion=motion), []
+    for x in (0, 0.5, 1, 1.5, 20):
+        position.Set((x, 0, 0))
+        found += [scan.rows.velocity[0] for scan in frames(simulator, 0.05)]
+    assert found[2:] == pytest.approx([-10, -10, 0], abs=0.01)
