@@ -48,6 +48,11 @@ class Solids:
     def take(self, index: Sequence[int] | NDArray[np.intp]) -> "Solids":
         return Solids([self.paths[k] for k in index], [self.shapes[k] for k in index], self.transforms[index])
 
+    def small(self) -> "Solids":
+        """Those that are small enough for a housing, in the order of their paths."""
+        small = (self.sizes_m <= MAX_SIZE_M * (1 + 1e-6)).all(axis=1) & np.isfinite(self.centres_m).all(axis=1)
+        return self.take(sorted(np.flatnonzero(small).tolist(), key=self.paths.__getitem__))
+
     @cached_property
     def boxes(self) -> Floats:
         """[shapes, 2, 3], each in its shape's own space."""

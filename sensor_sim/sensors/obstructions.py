@@ -14,6 +14,7 @@ from sensor_sim.rigid import Floats, compose, invert
 from sensor_sim.scene import Scene
 from sensor_sim.sensors.products import Product
 from sensor_sim.sensors.reference import Mount
+from sensor_sim.sensors.rest_poses import PLAY_M
 from sensor_sim.trace import Ray, View, World, anchor_near, nearest_for
 from sensor_sim.trace.world import Ignored
 
@@ -22,7 +23,6 @@ REACH_M = 3.0  # of a body that carries a sensor
 CLOSE_M = 0.5  # within this, it need not be part of the sensor's own model
 _BEAMS, _FEWEST_BEAMS, _BEAMS_OF_ALL_TILES = 512, 32, 2**14
 _STRIDE = (5**0.5 - 1) / 2  # of the beams sampled, so that they follow no period of a firing pattern
-_PLAY_M = 0.01
 _MISS = -1
 
 
@@ -135,7 +135,7 @@ class Obstructions:
             if scene.moves(path) != scene.moves(sensor):
                 continue
             own, other = scene.poses([sensor, path], window_ns)
-            if np.ptp(compose(invert(other), own)[..., 3], axis=0).max() < _PLAY_M:
+            if np.ptp(compose(invert(other), own)[..., 3], axis=0).max() < PLAY_M:
                 reach_m = REACH_M if scene.moves(sensor) or self._are_one_model(sensor, path) else CLOSE_M
                 blockers[path] = int(np.sum((prims == prim) & (ranges_m < reach_m)))
         return +blockers if blockers.total() > len(prims) / 2 else Counter()

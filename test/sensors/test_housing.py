@@ -180,8 +180,9 @@ def test_keyframes_decide_whether_two_prims_are_fixed_to_each_other(stage):
 
 def test_what_edits_move_over_a_sensor_is_never_its_housing(stage):
     ball, watched = add_shape(stage, "/Ball", "Sphere", (1, 0, 0)), Watched(stage)
-    for x in (0, 0.01, 0, 1):
+    for x in (0, 0.01, 0.02, 1):
         ball.GetAttribute("xformOp:translate").Set((x, 0, 0))
+        ball.GetAttribute("radius").Set(1 + x)
         assert watched.of() == []
     place(stage.GetPrimAtPath("/Ego"), (1, 0, 0))
     assert watched.of() == []
