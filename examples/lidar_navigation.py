@@ -97,12 +97,14 @@ class LidarNavigation(VectorEnv):
 
 
 def steer(observations: np.ndarray) -> np.ndarray:
-    """Head along the beam that is nearest to the goal's bearing and has room on both sides."""
+    """Head for the goal along a beam that has a free lane around it, and turn no more than that takes."""
     ranges_m, goal_m, goal_rad = observations[:, :-2], observations[:, -2:-1], observations[:, -1:]
-    room_m = np.min([np.roll(ranges_m, shift, axis=1) for shift in range(-6, 7)], axis=0)
-    scores = (
-        np.cos(BEARINGS_RAD - goal_rad) + 0.3 * np.cos(BEARINGS_RAD) + 5 * np.minimum(room_m, np.minimum(goal_m, 0.8))
-    )
+    free_m = np.minimum(ranges_m, np.minimum(goal_m, 1.2))
+    for shift in range(-12, 13):
+        beside_m, angle_rad = np.roll(ranges_m, shift, axis=1), shift * 2 * np.pi / len(BEARINGS_RAD)
+        in_lane = beside_m * abs(np.sin(angle_rad)) < ROBOT_RADIUS_M + 0.1
+        free_m = np.where(in_lane, np.minimum(free_m, beside_m * np.cos(angle_rad)), free_m)
+    scores = np.cos(BEARINGS_RAD - goal_rad) + np.cos(BEARINGS_RAD) + 3 * free_m
     heading_rad = BEARINGS_RAD[scores.argmax(axis=1)]
     return np.column_stack([np.maximum(np.cos(heading_rad), 0) ** 8, np.clip(3 * heading_rad, -1, 1)])
 

@@ -10,7 +10,7 @@ from sensor_sim.engine import Engine
 from sensor_sim.errors import SensorSimError
 from sensor_sim.outputs.channels import TENSORS
 from sensor_sim.outputs.mapping import OrderedTensor
-from sensor_sim.outputs.memory import Layout, Pool, Tensors
+from sensor_sim.outputs.memory import Layout, Tensors
 from sensor_sim.rigid import Floats
 from sensor_sim.sensors.batching import BatchScan, BatchTracer
 
@@ -31,11 +31,10 @@ class Sensors(Posed):
     def __init__(self, engine: Engine, count: int, worlds: Any, name: str, carrier: Posed | None) -> None:
         """Sensors that ride the members of a `carrier` take its poses."""
         super().__init__(engine, count, worlds, name)
-        self.pool, self._carrier = Pool(engine.backend), carrier
+        self._carrier = carrier
         if carrier:
             self.history = carrier.history
-        else:
-            self.pool.stream = self.history.stream  # one stream needs no waits between its poses and its scans
+        self.pool = self.history.pool  # on one stream, scans need no waits for their poses
         self._since_ns, self._warned = engine.time_ns, False
         self.newest: BatchScan | None = None
 

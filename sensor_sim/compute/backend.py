@@ -12,6 +12,7 @@ from sensor_sim.compute.kernels import LANES, Kernel
 from sensor_sim.compute.structs import Struct
 
 DeviceArray = Any  # a NumPy or CuPy array
+NO_ORDERING = -1  # as a stream in DLPack: the consumer orders its own work
 Launch = tuple[Kernel, int | range]  # a count or a range of indices
 
 
@@ -20,6 +21,7 @@ class Event:
 
     handle: int | None = None  # the cudaEvent_t
     done = True
+    seen_done = True  # known without asking the device
 
     def synchronize(self) -> None:
         """Block until the work is done."""
@@ -57,9 +59,15 @@ class Stream(ABC):
         """An array for work on this stream: itself if it is on the device, and else a copy. It does not wait."""
         return array
 
-    def from_dlpack(self, array: Any) -> DeviceArray:
-        """A view of another library's array on this device, for work on this stream."""
+    def from_dlpack(self, array: Any, ordered: bool = True) -> DeviceArray:
+        """A view of another library's array on this device. If `ordered`, the library makes this stream wait for it."""
         return np.from_dlpack(array)
+
+    def wait_for_stream(self, handle: int) -> None:  # noqa: B027
+        """Make later work wait for what is queued on another library's stream."""
+
+    def hold_stream(self, handle: int, event: Event) -> None:  # noqa: B027
+        """Make later work on another library's stream wait for an event of this one."""
 
     def record(self) -> Event:
         return Event()

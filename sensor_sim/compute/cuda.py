@@ -13,7 +13,7 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
-from sensor_sim.compute.backend import Backend, DeviceArray, Event, Launch, Stream, bounds
+from sensor_sim.compute.backend import NO_ORDERING, Backend, DeviceArray, Event, Launch, Stream, bounds
 from sensor_sim.compute.kernels import BLOCK_THREADS, Kernel
 from sensor_sim.compute.structs import Struct
 from sensor_sim.errors import SensorSimError
@@ -37,6 +37,8 @@ def _load(kernel: Kernel, cuda_id: int) -> Any:
 
 
 class CudaEvent(Event):
+    seen_done = False
+
     def __init__(self, stream: Any) -> None:
         self.event = cupy.cuda.Event(disable_timing=True)
         self.event.record(stream)
@@ -44,10 +46,13 @@ class CudaEvent(Event):
 
     @property
     def done(self) -> bool:  # type: ignore[override]
-        return bool(self.event.done)
+        self.seen_done = self.seen_done or self.event.done
+        return self.seen_done
 
     def synchronize(self) -> None:
-        self.event.synchronize()
+        if not self.seen_done:
+            self.event.synchronize()
+            self.seen_done = True
 
 
 class _ForStream:
@@ -67,6 +72,7 @@ class CudaStream(Stream):
         self._arguments = backend.empty(_ARGUMENTS_BYTES, np.uint8).data  # copies to it are in order, so one is enough
         with device:
             self._stream = cupy.cuda.Stream(non_blocking=True)
+            self._relay = cupy.cuda.Event(disable_timing=True)
         self.handle = self._stream.ptr
         self._graphs: OrderedDict[Any, Any] = OrderedDict()
         self._in_flight: deque[tuple[Event, Any]] = deque()
@@ -151,16 +157,27 @@ class CudaStream(Stream):
         self.upload(array, copy)
         return copy
 
-    def from_dlpack(self, array: Any) -> DeviceArray:
+    def from_dlpack(self, array: Any, ordered: bool = True) -> DeviceArray:
+        if isinstance(array, cupy.ndarray) and not ordered:
+            return array
         with self._device:
-            return cupy.from_dlpack(_ForStream(array, self._stream.ptr))
+            return cupy.from_dlpack(_ForStream(array, self._stream.ptr if ordered else NO_ORDERING))
+
+    def wait_for_stream(self, handle: int) -> None:
+        with self._device:  # each has its own default stream
+            runtime.eventRecord(self._relay.ptr, handle)
+            runtime.streamWaitEvent(self.handle, self._relay.ptr)
+
+    def hold_stream(self, handle: int, event: Event) -> None:
+        with self._device:
+            runtime.streamWaitEvent(handle, event.handle)
 
     def record(self) -> Event:
         with self._device:
             return CudaEvent(self._stream)
 
     def wait(self, event: Event) -> None:
-        if event.handle is not None:
+        if not event.seen_done:
             runtime.streamWaitEvent(self.handle, event.handle)
 
     def synchronize(self) -> None:

@@ -1,6 +1,7 @@
 """A kernel's arguments: a struct that the host fills, and that device code reads from device memory."""
 
 import struct
+from functools import cache
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -34,7 +35,7 @@ class Struct:
 
     def __init__(self, **values: Any) -> None:
         self._bytes = bytearray(self.size_bytes)
-        self._values: dict[str, Any] = {}
+        self._values: dict[object, Any] = {}
         self._address: Value | None = None
         for name, value in values.items():
             self.members[name].__set__(self, value)
@@ -59,6 +60,7 @@ class Struct:
         return view
 
     @classmethod
+    @cache
     def offset_of(cls, wanted: type["Struct"]) -> int:
         """Where the one struct of type `wanted` starts in this one."""
         if issubclass(cls, wanted):
@@ -122,8 +124,10 @@ class Field(Member):
         self.size_bytes = self._format.size
 
     def __set__(self, owner: Struct, value: Any) -> None:
-        numbers = value if self.count > 1 else (bool(value) if self.flag else value,)
-        self._format.pack_into(owner._bytes, self.offset, *numbers)
+        if self.count > 1:
+            self._format.pack_into(owner._bytes, self.offset, *value)
+        else:
+            self._format.pack_into(owner._bytes, self.offset, bool(value) if self.flag else value)
         owner._values[self.name] = value
 
     def _view(self, address: Value) -> Any:
@@ -142,6 +146,8 @@ class Array(Member):
         self.layout = Layout(np.dtype(dtype), self._constant)
 
     def __set__(self, owner: Struct, array: Any) -> None:
+        if owner._values.get(self.name) is array:  # most stay the same from launch to launch
+            return
         address = size = 0
         if array is not None:
             if array.dtype != self.layout.dtype or not array.flags.c_contiguous:
@@ -169,7 +175,7 @@ class Nested(Member, Generic[S]):
     def __set__(self, owner: Struct, value: S) -> None:
         owner._bytes[self.offset : self.offset + self.size_bytes] = value._bytes[: self.size_bytes]
         owner._values[self.name] = value
-        owner._values[self.name + " contents"] = value._values.copy()  # they must outlive later changes to `value`
+        owner._values[self] = value._values.copy()  # they must outlive later changes to `value`
 
     def _view(self, address: Value) -> S:
         return self.kind.at(address)

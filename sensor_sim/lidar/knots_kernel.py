@@ -19,16 +19,18 @@ class Knotting(Struct):
     count = Field(np.int32)
     quads = Array(np.float32)
     cuts = Array(np.float32)
+    _timing: tuple[int, int, int] | None = None
 
     def plan(self, setup: BatchSetup, count: int, start_ns: int, end_ns: int, first_ns: int = 0) -> PoseSamples:
         """On the host: prepare `sample_knots` for a window that starts `first_ns` into its scan."""
-        if count != self.count:
-            self.quads = setup.pool.backend.empty((len(setup), 1 + 3 * count, 4), np.float32)
-            self.count, self.cuts = count, setup.pool.backend.empty((len(setup), count), np.float32)
-        self.mounting, self.start_ns, self.span_ns = setup.mounting(start_ns, end_ns), start_ns, end_ns - start_ns
-        knots = PoseSamples.over(count, first_ns, end_ns - start_ns)
-        knots.quads, knots.cuts = self.quads, self.cuts
-        return knots
+        if self._timing != (count, first_ns, end_ns - start_ns):
+            self._timing, self.span_ns = (count, first_ns, end_ns - start_ns), end_ns - start_ns
+            if count != self.count:
+                self.quads = setup.pool.backend.empty((len(setup), 1 + 3 * count, 4), np.float32)
+                self.count, self.cuts = count, setup.pool.backend.empty((len(setup), count), np.float32)
+            self._knots = PoseSamples.over(*self._timing).replaced(quads=self.quads, cuts=self.cuts)
+        self.mounting, self.start_ns = setup.mounting(start_ns, end_ns), start_ns
+        return self._knots
 
     def time_ns(self, knot: Value) -> Value:
         return self.start_ns + i64(knot) * self.span_ns // maximum(self.count - 1, 1)

@@ -52,6 +52,7 @@ class LidarScan(Scan):
         self._capture, self._product = capture, product
         self.profile: LidarProfile = capture.encoder.profile
         self.tiles, self.timestamp_ns = capture.encoder.tiles, capture.window_ns[0]
+        self._tensors = None if capture.tensors is None else capture.tensors.part(product)
 
     @property
     def firing_window_ns(self) -> tuple[int, int]:
@@ -71,12 +72,11 @@ class LidarScan(Scan):
     def table(self) -> FiringTable:
         return self.firing.table
 
-    @cached_property
+    @property
     def tensors(self) -> Tensors:
-        capture = self._capture
-        if capture.tensors is not None:
-            return capture.tensors.part(self._product)
-        return capture.encoder.encode(self._source, capture.request)
+        if self._tensors is None:
+            self._tensors = self._capture.encoder.encode(self._source, self._capture.request)
+        return self._tensors
 
     def count(self) -> int:
         return int(self.tile_offsets()[-1])

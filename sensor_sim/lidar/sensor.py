@@ -1,7 +1,7 @@
 """A running lidar: the ways to trace a scan, from which each model's delivery rules choose."""
 
 import logging
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -44,6 +44,7 @@ class Lidar(Sensor):
     """All the tiles of all its products are traced in one launch. A product whose pose is lost gives no frames."""
 
     profile: LidarProfile
+    _firing: Callable[[int], Firing]
 
     def __init__(self, setup: Setup, profile: LidarProfile, render_vars: tuple[RenderVar, ...]) -> None:
         super().__init__(setup, profile, render_vars)

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -71,7 +70,7 @@ class Scan(ABC):
         """
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class RenderVarOutput:
     """One RenderVar of one frame. Check `status`, then `map` it."""
 
@@ -114,11 +113,9 @@ class RenderVarOutputs(dict[str, RenderVarOutput]):
 
     def __missing__(self, name: str) -> RenderVarOutput:
         paths = self._paths_named(name)
-        if len(paths) > 1:
-            raise KeyError(f"{name!r} is ambiguous; use a full path: {', '.join(paths)}")
-        if not paths:
-            raise KeyError(name)
-        return self[paths[0]]
+        if len(paths) == 1:
+            return self[paths[0]]
+        raise KeyError(f"{name!r} is ambiguous; use a full path: {', '.join(paths)}" if paths else name)
 
     def __contains__(self, key: object) -> bool:
         return super().__contains__(key) or len(self._paths_named(key)) == 1
@@ -145,9 +142,9 @@ class Frame:
     def end_time(self) -> float:
         return self.end_ns / 1e9
 
-    @cached_property
-    def render_vars(self) -> RenderVarOutputs:
-        return RenderVarOutputs((var.path, RenderVarOutput(var, self.scan)) for var in self._vars)
+    def __post_init__(self) -> None:
+        # Made at once, while a GPU is busy with the scan, rather than after the application has waited for it.
+        self.render_vars = RenderVarOutputs({var.path: RenderVarOutput(var, self.scan) for var in self._vars})
 
 
 @dataclass(eq=False)

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sensor_sim.compute.backend import NO_ORDERING
 from sensor_sim.compute.structs import address_of
 from sensor_sim.errors import SensorSimError
 from sensor_sim.outputs.channels import COUNTS, TENSORS
 from sensor_sim.outputs.memory import Tensors
-
-_NO_ORDERING = -1  # as DLPack's stream: the consumer orders its own work
 
 
 class Device(Enum):
@@ -88,12 +87,12 @@ class OrderedTensor(Tensor):
             return view.__dlpack__(stream=stream, **options)
         if (options.get("dl_device") or self.device) != self.device or options.get("copy"):
             tensors.ready.synchronize()  # CuPy copies it on a stream of its own choice
-        if stream == _NO_ORDERING:
+        if stream == NO_ORDERING:
             stream = None
         else:
             tensors.order_before(stream)
         weakref.finalize(view, tensors.reuse_after, [tensors.owner_of(stream)]).atexit = False
-        return view.__dlpack__(stream=_NO_ORDERING, **options)
+        return view.__dlpack__(stream=NO_ORDERING, **options)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         """A copy on the host, for `np.asarray`."""
@@ -137,9 +136,13 @@ class MappedRenderVar(Mapping[str, Tensor]):
         self._on_gpu = tensors.on_gpu if device is Device.DEFAULT else device is Device.CUDA
         self._streams: list[Any] = []
         self._tensors = tensors = tensors.on_cuda() if self._on_gpu else tensors.on_host()
-        self._names = [name for name in (*channels, *COUNTS) if name in tensors]
+        self._channels, self._places = channels, tensors.block.places
         self._params = params
         self.wait_on(sync_stream)
+
+    @property
+    def _names(self) -> list[str]:
+        return [name for name in (*self._channels, *COUNTS) if name in self._places]
 
     @property
     def params(self) -> Mapping[str, Tensor]:

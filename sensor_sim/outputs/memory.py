@@ -102,6 +102,7 @@ class Tensors(Mapping[str, DeviceArray]):
     """Device arrays by name. They are valid while this object is held, for work on `stream` or after `ready`."""
 
     _whole: "Tensors | None" = None
+    _awaits_default_stream = False
 
     def __init__(self, pool: Pool, block: Block, spare: list[Block] | None = None) -> None:
         self.block, self.ready = block, _DONE
@@ -147,9 +148,8 @@ class Tensors(Mapping[str, DeviceArray]):
 
     def order_before(self, stream: Any) -> None:
         """Make a stream of the application wait for `ready`."""
-        cuda = self._pool.backend.xp.cuda
-        with cuda.Device(self._pool.backend.cuda_id):  # each has its own default stream
-            cuda.runtime.streamWaitEvent(_handle(stream), self.ready.handle)
+        if not self.ready.seen_done:
+            self.stream.hold_stream(_handle(stream), self.ready)
 
     def owner_of(self, handle: int | None) -> Any:
         """CuPy's current stream if this is its handle, else the handle. CuPy destroys streams that nothing holds."""
@@ -158,6 +158,9 @@ class Tensors(Mapping[str, DeviceArray]):
 
     def reuse_after(self, streams: Sequence[Any], event: Any = None) -> None:
         """Keep the block until an event of the application, and the work queued so far on its streams, are done."""
+        if self._whole is not None and event is None and not any(map(_handle, streams)):
+            self._whole._awaits_default_stream = True  # one event, when the last part is let go, serves them all
+            return
         pool, block, cuda = self._pool, self.block, self._pool.backend.xp.cuda
         handles = set(map(_handle, streams))
         with cuda.Device(pool.backend.cuda_id):
@@ -189,6 +192,8 @@ class Tensors(Mapping[str, DeviceArray]):
         return len(self.block.places)
 
     def __del__(self) -> None:
+        if self._awaits_default_stream:
+            self.reuse_after([None])
         if self._spare is not None and len(self._spare) < _SPARE_BLOCKS:
             self._spare.append(self.block)
 
@@ -200,6 +205,8 @@ def _pool_of(backend: Backend) -> Pool:
 
 def _handle(stream_or_event: Any) -> int:
     """Of a CuPy, PyTorch or Warp object, or given as it is. None is the default stream."""
+    if stream_or_event is None:
+        return 0
     for name in ("ptr", "cuda_stream", "cuda_event"):
         if hasattr(stream_or_event, name):
             return int(getattr(stream_or_event, name) or 0)

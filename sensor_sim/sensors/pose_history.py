@@ -8,25 +8,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sensor_sim.compute import Backend, DeviceArray, Event, Stream
-from sensor_sim.compute.exchange import borrow, hold_writes
+from sensor_sim.compute.exchange import borrow, hold_writers, wait_for_writers
 from sensor_sim.compute.structs import address_of
 from sensor_sim.errors import SensorSimError
+from sensor_sim.outputs.memory import Layout, Pool, Tensors
 from sensor_sim.rigid import Floats
 from sensor_sim.sensors import pose_kernels as kernels
-from sensor_sim.sensors.pose_kernels import Intake, PoseTrack, Sampling, Strided
+from sensor_sim.sensors.pose_kernels import Intake, PoseTrack, Sampling
 
 _REFUSALS = {
     kernels.BAD_POSITION: f"positions[{{}}] is NaN, infinite or over {kernels.FARTHEST_M:g} m from the origin",
     kernels.BAD_QUATERNION: f"quaternions[{{}}] is NaN, or its length is not within {kernels.UNIT_WITHIN} of 1",
 }
-_ABSENT = Strided()
+_NUMBER_TYPES, _MASK_TYPES = (np.dtype(np.float32), np.dtype(np.float64)), (np.dtype(bool),)
 _TIME = attrgetter("time_ns")
 
 
 class _Entry(NamedTuple):
     time_ns: int
-    records: DeviceArray  # [count, RECORD_SIZE], never written again, so work in flight may go on reading it
-    ready: Event
+    records: DeviceArray  # [count, RECORD_SIZE]
+    memory: Tensors  # it keeps them from being reused, so work in flight holds it
 
 
 class PoseHistory:
@@ -37,7 +38,10 @@ class PoseHistory:
 
     def __init__(self, backend: Backend, count: int, name: str) -> None:
         self.backend, self.count, self.name = backend, count, name
-        self.stream = backend.stream()
+        self.pool = Pool(backend)
+        self.stream = self.pool.stream
+        self._layout = Layout({"records": (np.float64, (count, kernels.RECORD_SIZE))})
+        self._launches = [(kernels.take_poses, count)]
         self._entries: list[_Entry] = []
         self._committed = 0  # the entries of the steps that succeeded
         self._pending: _Entry | None = None
@@ -45,10 +49,10 @@ class PoseHistory:
         self.since_ns = 0  # the start of the step that brought the first poses
         self._job = Intake()
         # A GPU reports bad poses into host memory. Steps take turns, as each reads the report of the one before.
-        self._refused = list(backend.pinned((2, len(_REFUSALS)), np.int32))
+        reports = backend.pinned((3, len(_REFUSALS)), np.int32)
+        reports.fill(0)
+        self._refused_at_once, *self._refused = reports
         self._checked = [Event(), Event()]
-        for report in self._refused:
-            report.fill(0)
 
     @property
     def is_posed(self) -> bool:
@@ -64,34 +68,34 @@ class PoseHistory:
         self, now_ns: int, positions: Any, quaternions: Any = None, scalar_first: bool = False, jump: Any = False
     ) -> None:
         """Check and copy the poses for the end of the step that starts at `now_ns`."""
-        job, count, pending = self._job, self.count, self._pending
-        given = {"positions": (positions, (count, 3))}
+        job, count, stream, on_gpu = self._job, self.count, self.stream, list[Any]()
+        views = [self._borrow("positions", positions, (count, 3), on_gpu), None, None]
         if quaternions is not None:
-            given["quaternions"] = quaternions, (count, 4)
+            views[1] = self._borrow("quaternions", quaternions, (count, 4), on_gpu)
         if not isinstance(jump, bool | np.bool_):
-            given["jump"] = jump, (count,)
-        views = {name: self._borrow(name, array, shape) for name, (array, shape) in given.items()}
-        on_gpu = [given[name][0] for name, view in views.items() if not isinstance(view, np.ndarray)]
-        views = {name: self.stream.on_device(view) for name, view in views.items()}
-
-        previous = self._entries[self._committed - 1].records if self._committed else None
-        job.positions, job.quaternions, job.jumps = (
-            _strided(views[name]) if name in views else _ABSENT for name in ("positions", "quaternions", "jump")
-        )
+            views[2] = self._borrow("jump", jump, (count,), on_gpu)
+        job.positions, job.quaternions, job.jumps = map(_strided, views)
         job.scalar_first, job.now_ns = scalar_first, now_ns
-        job.all_jump = self._restarts or ("jump" not in views and jump)
-        job.previous, job.latest = previous, pending.records if pending else previous
-        job.records = self.backend.empty((count, kernels.RECORD_SIZE), np.float64)
-        job.refused = self._refused[0] if on_gpu else self._immediate_report()
+        job.all_jump = self._restarts or (views[2] is None and jump)
+
+        previous = self._entries[self._committed - 1] if self._committed else None
+        latest, memory = self._pending or previous, self.pool.take(self._layout)
+        job.previous, job.latest, job.records = (
+            previous and previous.records,
+            latest and latest.records,
+            memory["records"],
+        )
+        job.refused = self._refused[0] if on_gpu else self._refused_at_once
         job.keep(views)
-        ready = self.stream.run(job, [(kernels.take_poses, count)])
+        writers = wait_for_writers(on_gpu, self.backend, stream)
+        memory.ready = stream.run(job, self._launches)
+        hold_writers(writers, stream, memory.ready)
         if on_gpu:
-            hold_writes(on_gpu, self.backend, ready)
-            self._checked[0] = ready
+            self._checked[0] = memory.ready
         else:
-            ready.synchronize()
-            self._raise_if_refused(job.refused, "")
-        self._pending = _Entry(now_ns, job.records, ready)
+            memory.ready.synchronize()
+            self._raise_if_refused(self._refused_at_once, "")
+        self._pending = _Entry(now_ns, job.records, memory)
 
     def begin_step(self, start_ns: int, end_ns: int) -> None:
         """Make the poses up to `end_ns` readable. After a step that failed, it may be called again."""
@@ -104,7 +108,7 @@ class PoseHistory:
             entries.clear()
             self._committed = 0
         if pending or entries:
-            entries.append((pending or entries[-1])._replace(time_ns=end_ns))
+            entries.append(_Entry(end_ns, *(pending or entries[-1])[1:]))
 
     def end_step(self, keep_from_ns: int) -> None:
         """Forget the poses that no window from `keep_from_ns` on will need."""
@@ -130,7 +134,7 @@ class PoseHistory:
         """The poses over a window, for work that is then queued on `stream`. The batch must be posed."""
         first, *later = entries = self._around(start_ns, end_ns)
         if stream is not self.stream:
-            stream.wait(entries[-1].ready)
+            stream.wait(entries[-1].memory.ready)
         track = PoseTrack(count=self.count, entries=len(entries), first=(first.time_ns, address_of(first.records)))
         if later:
             table = np.array([(entry.time_ns, address_of(entry.records)) for entry in later], np.int64)
@@ -161,24 +165,22 @@ class PoseHistory:
             first = max(first - 1, 0)
         return entries[first : max(bisect_left(entries, end_ns, key=_TIME), first) + 1]
 
-    def _borrow(self, name: str, array: Any, shape: tuple[int, ...]) -> DeviceArray:
+    def _borrow(self, name: str, array: Any, shape: tuple[int, ...], on_gpu: list[Any]) -> DeviceArray:
+        """An argument on the device. It is added to `on_gpu` if it was there already."""
         try:
             view = borrow(array, self.backend, self.stream)
         except (ValueError, TypeError, BufferError, RuntimeError) as error:
             raise SensorSimError(f"{self.name}: {name} is not an array that can be read: {error}") from None
         if view.shape != shape:
             raise SensorSimError(f"{self.name}: {name} must have the shape {list(shape)}, not {list(view.shape)}")
-        types = ("bool",) if name == "jump" else ("float32", "float64")
-        if view.dtype.char in ("?" if name == "jump" else "fd") and view.dtype.isnative:
-            return view
-        if isinstance(view, np.ndarray) and view.dtype.kind in "iuf" and name != "jump":
-            return view.astype(np.float64)
-        raise SensorSimError(f"{self.name}: {name} must be {' or '.join(types)}, not {view.dtype}")
-
-    def _immediate_report(self) -> np.ndarray:
-        report = self.backend.pinned(len(_REFUSALS), np.int32)
-        report.fill(0)
-        return report
+        types, on_host = _MASK_TYPES if name == "jump" else _NUMBER_TYPES, isinstance(view, np.ndarray)
+        if view.dtype not in types:
+            if not (on_host and view.dtype.kind in "iuf" and types is _NUMBER_TYPES):
+                raise SensorSimError(f"{self.name}: {name} must be {' or '.join(map(str, types))}, not {view.dtype}")
+            view = view.astype(np.float64)
+        if not on_host:
+            on_gpu.append(array)
+        return self.stream.on_device(view)
 
     def _raise_if_refused(self, report: np.ndarray, outcome: str) -> None:
         for kind, number in enumerate(report.tolist()):
@@ -187,5 +189,6 @@ class PoseHistory:
                 raise SensorSimError(f"{self.name}: {_REFUSALS[kind].format(number - 1)}{outcome}")
 
 
-def _strided(view: DeviceArray) -> Strided:
-    return Strided(address=address_of(view), strides_bytes=(*view.strides, 0)[:2], itemsize=view.itemsize)
+def _strided(view: DeviceArray | None) -> tuple[int, ...]:
+    """An array as `Intake` takes it."""
+    return (0, 0, 0, 0) if view is None else (address_of(view), view.strides[0], view.strides[-1], view.itemsize)

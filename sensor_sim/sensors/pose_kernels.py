@@ -39,18 +39,19 @@ UNIT_WITHIN = 0.1  # how far a quaternion's length may be from 1
 BAD_POSITION, BAD_QUATERNION = 0, 1
 
 
-class Strided(Struct):
+class Strided(NamedTuple):
     """A borrowed array of one or two axes, whose elements are float32, float64 or bool."""
 
-    address = Field(np.int64)  # 0 if there is none
-    strides_bytes = Field(np.int64, 2)
-    itemsize = Field(np.int32)
+    address: Value  # 0 if there is none
+    row_bytes: Value
+    column_bytes: Value
+    itemsize: Value
 
 
 class Intake(Struct):
-    positions = Nested(Strided)
-    quaternions = Nested(Strided)
-    jumps = Nested(Strided)
+    positions = Field(np.int64, 4)  # each is a `Strided`
+    quaternions = Field(np.int64, 4)
+    jumps = Field(np.int64, 4)
     scalar_first = Field(bool)
     all_jump = Field(bool)
     now_ns = Field(np.int64)
@@ -61,8 +62,13 @@ class Intake(Struct):
 
 
 @formula
+def _strided(words: tuple[Value, ...]) -> Strided:
+    return Strided(*words)
+
+
+@formula
 def _element(array: Strided, row: Value, column: Any, dtype: Any) -> Value:
-    address = array.address + array.strides_bytes[0] * row + array.strides_bytes[1] * column
+    address = array.address + array.row_bytes * row + array.column_bytes * column
     return buffer_at(address, 1, dtype)[0]
 
 
@@ -78,7 +84,7 @@ def _given_position(given: Strided, member: Value) -> Vec:
 
 @routine
 def _given_quaternion(job: Intake, member: Value) -> Any:
-    given = job.quaternions
+    given = _strided(job.quaternions)
     if given.address != 0:
         a, b, c, d = _row(given, member, 4, np.float64) if given.itemsize == 8 else _row(given, member, 4, np.float32)
         return select(job.scalar_first, (b, c, d, a), (a, b, c, d))
@@ -107,7 +113,7 @@ def _last_jump_ns(word: Value) -> Value:
 
 @kernel(grain=8192)
 def take_poses(job: Intake, member: Value) -> None:
-    position = _given_position(job.positions, member)
+    position = _given_position(_strided(job.positions), member)
     quaternion, is_rotation = _unit(_given_quaternion(job, member))
     job.refused.store(BAD_POSITION, member + 1, ~_is_near(position))
     job.refused.store(BAD_QUATERNION, member + 1, ~is_rotation)
@@ -115,7 +121,7 @@ def take_poses(job: Intake, member: Value) -> None:
     word = ~job.now_ns
     if not job.all_jump:
         before = job.previous.quad(2 * member)
-        marked = job.jumps.address != 0 and _element(job.jumps, member, 0, np.uint8) != 0
+        marked = job.jumps[0] != 0 and _element(_strided(job.jumps), member, 0, np.uint8) != 0
         if _is_near(xyz(before)) and _is_near(position) and is_rotation and not marked:
             word = _last_jump_ns(before[3])
     x, y, z = select(_is_near(position) & is_rotation, position, Vec(np.nan, np.nan, np.nan))

@@ -164,7 +164,7 @@ class SensorSet:
         for each in self._running.values():
             profile, tiles, group_size = each.product.profile, each.setup.tiles, each.model.group_size
             each.moves = bool(group_size) and self._moves(each)
-            likeness = (id(profile), tiles, each.moves) if group_size else each.product.key
+            likeness: Hashable = (id(profile), tiles, each.moves) if group_size else each.product.key
             sizes[likeness] = sizes.get(likeness) or (group_size(profile, tiles) if group_size else 1)
             sets.setdefault(likeness, {}).setdefault(each.sensor.phase, []).append(each)
 
@@ -187,7 +187,7 @@ class SensorSet:
     def _give_sensor(self, group: list[_Running]) -> None:
         """Move some products from the sensors that run them to a new one."""
         first, setups = group[0], [each.setup for each in group]
-        joined = {
+        joined: dict[str, Any] = {
             name: tuple(value for setup in setups for value in getattr(setup, name))
             for name in ("paths", "seeds", "ignored_paths")
         }
