@@ -21,6 +21,7 @@ from sensor_sim.scene import Scene
 from sensor_sim.scene.bodies import SceneWithBodies
 from sensor_sim.sensors.attributes import Attribute
 from sensor_sim.sensors.model import NEVER_NS, Sensor, Setup
+from sensor_sim.sensors.obstructions import Obstructions
 from sensor_sim.sensors.products import Product
 from sensor_sim.sensors.reference import PoseError
 from sensor_sim.sensors.schedule import NS_PER_S
@@ -94,6 +95,7 @@ class Engine:
         keys = None if products is None else name_set(products)
         common = Setup(self.backend, self.scene, self.world, motion, lazy_outputs)
         self._sensors = SensorSet(common, self.seed, keys, name_set(extra_channels))
+        self._obstructions = Obstructions(self.scene, self.world, self.backend, self._sensors.ignored_paths)
         self._failures: dict[str, str] = {}  # by product: why it gave no frame
         self._startup: Future[None] | None = None
         self._start(background_startup)
@@ -224,6 +226,11 @@ class Engine:
         self._sync()
         self._sensors.set_attributes(sensor_path, edits)
 
+    @locked
+    def obstructions(self, result: StepResult, at_most: int | None = 4) -> list[str]:
+        """Warnings that name what blinds sensors in the step just taken, of `at_most` products. Each comes once."""
+        return self._obstructions.warnings(self._sensors.products, result, at_most) if self.ready else []
+
     def _prepare(self) -> None:
         """Build the scene's trees and load the kernels, so that the first scan is as quick as the others."""
         if self._sensors.sensors:
@@ -240,6 +247,8 @@ class Engine:
         frames: dict[Sensor, list[Frame]] = {}
         if due:
             _check_load({sensors[sensor][0]: sensor for sensor in due}, start_ns, end_ns)
+            if ready:
+                self._sensors.follow_housings(due, end_ns)
             try:
                 with reporting_memory():
                     for sensor in due:

@@ -11,6 +11,7 @@ import numpy as np
 from sensor_sim.errors import SensorSimError
 from sensor_sim.outputs.mapping import Device, MappedRenderVar
 from sensor_sim.outputs.memory import Tensors
+from sensor_sim.rigid import Floats
 
 VALID = 0x40  # the bit of `Flags` that marks a return
 
@@ -56,6 +57,10 @@ class Scan(ABC):
     @abstractmethod
     def params(self) -> dict[str, np.ndarray]:
         """By the contract's names, with its types and shapes."""
+
+    @abstractmethod
+    def beam_directions(self, fractions: Floats) -> Floats:
+        """The beams at some fractions (0 to 1) of the scan, as unit vectors [n, 3] in the sensor's frame."""
 
     @abstractmethod
     def count(self) -> int:

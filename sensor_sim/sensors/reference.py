@@ -33,6 +33,12 @@ OWN_TABLE = Table(
         ),
         Attribute("channels", "token[]", (), "The channels of a sensor that no RenderProduct names; empty is all"),
         Attribute("layout", "token", "native", "The point layout that the node publishes unless told another"),
+        Attribute(
+            "keepHousing",
+            "bool",
+            False,
+            "See the small geometry that is fixed to the sensor and encloses its origin, which is otherwise ignored",
+        ),
     ),
 )
 

@@ -10,6 +10,7 @@ from sensor_sim.errors import SensorSimError, listed
 from sensor_sim.sensors.attributes import Attribute, Authored
 from sensor_sim.sensors.edit_listener import EditListener
 from sensor_sim.sensors.editing import author_attributes, edited_rows
+from sensor_sim.sensors.housing import Housings
 from sensor_sim.sensors.model import Model, Sensor, Setup
 from sensor_sim.sensors.products import Product, find_products
 from sensor_sim.sensors.reference import read_axes
@@ -44,6 +45,7 @@ class SensorSet:
         self._scene = scene = common.scene
         self._keys, self._extra_channels = keys, extra_channels
         self._listener = EditListener(scene.stage)
+        self._housings = Housings(scene)
         self._listed: tuple[tuple[str, ...], ...] = ()
         self._revision: int | None = None
         self._ranks: dict[str, int] = {}
@@ -61,6 +63,7 @@ class SensorSet:
 
     def sync(self, now_ns: int) -> None:
         scene = self._scene
+        self._rehouse(self._housings.sync())
         if self._listener.edited or self._listed != (scene.sensor_paths, scene.product_paths):
             self._find_products(now_ns)
             self._gather()
@@ -70,6 +73,15 @@ class SensorSet:
                 self._gather()
         elif self._like and any(len({sensor.phase for sensor in like}) < len(like) for like in self._like):
             self._gather()
+
+    def follow_housings(self, due: list[Sensor], end_ns: int) -> None:
+        """Before some sensors scan, find which housings their followed poses bear out."""
+        start_ns = min(max(sensor.from_ns for sensor in due), end_ns)
+        self._rehouse(self._housings.follow((path for each in due for path in each.setup.paths), start_ns, end_ns))
+
+    def ignored_paths(self, key: str) -> tuple[tuple[str, ...], ...]:
+        """What each tile of a running product does not see."""
+        return self._running[key].setup.ignored_paths
 
     def attributes(self, path: str) -> dict[str, tuple[Attribute, Any]]:
         product, authored = self._led_by(path)[0]
@@ -85,6 +97,20 @@ class SensorSet:
     def set_attributes(self, path: str, edits: Mapping[str, Any]) -> None:
         self.check_attributes(path, edits)
         author_attributes(self._scene.stage, path, edits)
+
+    def _rehouse(self, sensor_paths: set[str]) -> None:
+        """Let the sensors whose housings have changed go on with the new ones."""
+        if not sensor_paths:
+            return
+        touched = [each for each in self._running.values() if not sensor_paths.isdisjoint(each.setup.paths)]
+        for each in touched:
+            each.setup = replace(each.setup, ignored_paths=self._ignored(each.product))
+        for sensor in {each.sensor for each in touched}:
+            ignored = tuple(paths for key in self.sensors[sensor] for paths in self.ignored_paths(key))
+            sensor.setup = replace(sensor.setup, ignored_paths=ignored)
+
+    def _ignored(self, product: Product) -> tuple[tuple[str, ...], ...]:
+        return tuple(tile.ignored_paths + self._housings.ignored_paths(tile) for tile in product.tiles)
 
     def _led_by(self, path: str) -> list[tuple[Product, Authored]]:
         """The products that take their attributes from a sensor."""
@@ -144,8 +170,7 @@ class SensorSet:
     def _setup(self, product: Product) -> Setup:
         paths = product.sensor_paths
         seeds = tuple(random_key(self._seed, path) for path in paths)
-        ignored = tuple(tile.ignored_paths for tile in product.tiles)
-        rank = self._rank(product)
+        ignored, rank = self._ignored(product), self._rank(product)
         return replace(self._common, paths=paths, tiles=len(paths), seeds=seeds, ignored_paths=ignored, rank=rank)
 
     def _rank(self, product: Product) -> int:
