@@ -41,7 +41,7 @@ from sensor_sim.compute.maths import (
 from sensor_sim.compute.noise import normal_pair, random_bits, random_key
 from sensor_sim.compute.prefix import Prefix
 from sensor_sim.compute.structs import Array, Field, Input, Nested, Struct
-from sensor_sim.compute.values import Value, bits_of, f32, f64, from_bits, i32, i64, select, u32, u64
+from sensor_sim.compute.values import Value, afresh, bits_of, f32, f64, from_bits, i32, i64, select, u32, u64
 from sensor_sim.compute.vectors import Vec, cross, dot, length, normalized, reflected, tangents, xyz
 
 __all__ = [
@@ -62,6 +62,7 @@ __all__ = [
     "Value",
     "Vec",
     "acos",
+    "afresh",
     "any_lane",
     "atan2",
     "bits_of",

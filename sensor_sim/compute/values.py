@@ -233,6 +233,22 @@ def select(mask: Any, when_true: Any, when_false: Any) -> Any:
 
 
 @formula
+def afresh(number: Any) -> Any:
+    """A float32, or a tuple of them, such that a GPU works out what follows from it here, not once before the loop.
+
+    That spares the registers that would hold the result all through the loop.
+    """
+    if isinstance(number, tuple):
+        return rebuild(number, map(afresh, number))
+    value = convert(number, F32)
+    if not on_gpu():
+        return value
+    return Value(
+        builder().asm(ir.FunctionType(value.ir.type, [value.ir.type]), "mov.b32 $0, $1;", "=f,f", [value.ir], True), F32
+    )
+
+
+@formula
 def bits_of(number: Any) -> Value:
     """The signed integer with a float's bits."""
     value = real(number)

@@ -40,14 +40,11 @@ def _next_leaf(
         link, depth = i32(stack[depth - 1]), depth - 1
     while link >= 0:
         (enter_a, leave_a, a), (enter_b, leave_b, b) = _both_children(tree.nodes, link, slabs, near, far)
-        if enter_a <= leave_a:
-            link = a
-            if enter_b <= leave_b:
-                link, later = select(enter_b < enter_a, (b, a), (a, b))
-                stack[depth], depth = _entry(later, maximum(enter_a, enter_b)), depth + 1
-        elif enter_b <= leave_b:
-            link = b
-        else:
+        in_a, in_b = enter_a <= leave_a, enter_b <= leave_b
+        link, later = select(in_b & (~in_a | (enter_b < enter_a)), (b, a), (a, b))
+        if in_a & in_b:
+            stack[depth], depth = _entry(later, maximum(enter_a, enter_b)), depth + 1
+        if not (in_a | in_b):
             link, depth = i32(stack[depth - 1]), depth - 1
     return link, (i32(ONWARDS), depth)
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from sensor_sim.compute import Value, Vec, any_lane, first_lane, formula, routine, select, spread, xyz
+from sensor_sim.compute import Value, Vec, any_lane, device_lanes, first_lane, formula, routine, select, spread, xyz
 from sensor_sim.trace.nodes import leaf_range
 from sensor_sim.trace.placement import Corners, deformed_corners
 from sensor_sim.trace.primitives import Axes, crossing, may_cross, patch_distance
@@ -47,9 +47,15 @@ def _nearer(found: Found, triangle: Value, live: Value, corners: Corners, axes: 
     return select(live & inside & (distance > near) & nearer, Found(distance, triangle, u, v), found)  # type: ignore[no-any-return]
 
 
+@formula
+def _is_worth_testing(triangle: Value, corners: Corners, axes: Axes) -> Any:
+    """A packet often misses a triangle whole. Among rays at triangles of their own, as in a warp, some ray hits."""
+    return any_lane(may_cross(corners, axes)) if triangle.width == 1 and device_lanes() > 1 else True
+
+
 @routine
 def _with_triangle(found: Found, triangle: Value, live: Value, corners: Corners, axes: Axes, near: Value) -> Found:
-    if any_lane(live & may_cross(corners, axes)):
+    if _is_worth_testing(triangle, corners, axes):
         found = _nearer(found, triangle, live, corners, axes, near)
     return found
 

@@ -9,6 +9,7 @@ from sensor_sim.compute import (
     Buffer,
     Value,
     Vec,
+    afresh,
     any_lane,
     by_lanes,
     count_bits,
@@ -84,7 +85,8 @@ def _search(walk: Walk) -> Callable[..., Hit]:
     @routine
     def in_scene(view: View, viewer: Value, ray: Ray, near: Value, hit: Hit) -> Hit:
         stack = new_stack()
-        for moves in range(3):  # the fixed instances, the movers that all viewers share, and those of this one's world
+        # The fixed instances, the movers that all viewers share, and those of this one's world.
+        for moves in range(select(view.moving.count == 0, 1, 3)):
             layer = view.moving if moves else view.fixed
             root = _own_root(view, viewer) if moves == 2 else layer.root
             if layer.count == 0 or root < 0:
@@ -95,7 +97,7 @@ def _search(walk: Walk) -> Callable[..., Hit]:
             )
             beam = beam_of(relative_origin(ray, layer.centre, 0), ray.direction, hit.distance_m)
             while True:
-                slabs = slabs_of(relative_origin(ray, layer.centre, 0), ray.direction)
+                slabs = slabs_of(relative_origin(ray, layer.centre, 0), afresh(ray.direction))
                 # Coincident surfaces go to the first instance, however the tree is built, so look a little further.
                 far = select(hit.distance_m > near, hit.distance_m * (1 + ROUNDING), -1)
                 leaf, cursor = next_leaf(tree, stack, cursor, slabs, beam, near, far)
