@@ -71,6 +71,7 @@ class BatchBenchmarks:
     def __init__(self, device: str, seed: int) -> None:
         self.backend, self._rng = open_backend(device), np.random.default_rng(seed)
         self._gpu, self._warehouse = self.backend.cuda_id is not None, indoor.Warehouse(seed)
+        self._repeats = LAP_STEPS if self._gpu else 3
 
     @cached_property
     def _peers(self) -> list[Peer]:
@@ -117,9 +118,7 @@ class BatchBenchmarks:
         timer, ranges_m = self._timer(sim, sensors, {sensors: laps})
         able = [peer for peer in self._peers if not (isinstance(peer, peers.MujocoLidar) and rays.origins.any())]
         casters = [peer.caster(*laps.first_rays(rays), FAR_M) for peer in able]
-        ours_ms, *peers_ms = medians_ms(
-            timer, *(caster.timer for caster in casters), repeats=LAP_STEPS if self._gpu else 3
-        )
+        ours_ms, *peers_ms = medians_ms(timer, *(caster.timer for caster in casters), repeats=self._repeats)
         report(f"{count:,} {what}", ours_ms, note=f"{ranges_m.size / ours_ms / 1e3:.1f} M rays/s")
         for peer, caster, peer_ms in zip(able, casters, peers_ms, strict=True):
             report("", ours_ms, peer.name, peer_ms, _agreement(ranges_m, caster.ranges_m()))
@@ -151,7 +150,7 @@ class BatchBenchmarks:
         crates_m = _to_crate(*(indoor.turned(part, -yaws_rad) for part in (origins_m - centres_m[:, None], directions)))
         expected_m = np.minimum(bare_m, crates_m.reshape(checked, crates_each, -1).min(axis=1))
         what = f"{count:,} fans of 360 Rays, {crates_each} crates in each world"
-        report(what, *medians_ms(timer, repeats=LAP_STEPS if self._gpu else 3), note=_agreement(ranges_m, expected_m))
+        report(what, *medians_ms(timer, repeats=self._repeats), note=_agreement(ranges_m, expected_m))
 
     def rplidars(self) -> None:
         """All of the preset's physics, and a whole turn in each step."""
@@ -164,15 +163,27 @@ class BatchBenchmarks:
 
     def products(self, count: int = 256) -> None:
         """Lidars of the stage, as one tiled product and as a product each."""
-        timers, places_m = [], self._warehouse.free_places(count)
+        sims, places_m = [], self._warehouse.free_places(count)
         for tiled in (False, True):
             stage = self._warehouse.stage()
             lidars = [stages.add_lidar(stage, f"/Lidar{k}", place, 16, 1800) for k, place in enumerate(places_m)]
             if tiled:
                 stages.add_product(stage, [lidar.GetPath() for lidar in lidars])
-            timers.append(stepper(sensor_sim.Simulator(stage, device=self.backend.name)))
-        separate_ms, tiled_ms = medians_ms(*timers, rounds=3)
-        report(f"{count} products of 16 x 1800", separate_ms, "tiled", tiled_ms)
+            sims.append(sensor_sim.Simulator(stage, device=self.backend.name))
+        for what, timer_of in (("ready", _until_ready), ("each mapped", stepper)):
+            separate_ms, tiled_ms = medians_ms(*map(timer_of, sims), rounds=3, repeats=self._repeats)
+            report(f"{count} products of 16 x 1800, {what}", separate_ms, "tiled", tiled_ms)
+
+
+def _until_ready(sim: sensor_sim.Simulator) -> Timer:
+    """A step, until the device has finished every product. Products of one launch share their event."""
+
+    def step() -> None:
+        frames = [frame for product in sim.step(0.1).values() for frame in product.frames]
+        for ready in {frame.render_vars["PointCloud"]._scan.tensors.ready for frame in frames}:
+            ready.synchronize()
+
+    return wall(step)
 
 
 def _to_crate(origins_m: NDArray[np.floating], directions: NDArray[np.floating]) -> NDArray[np.floating]:
