@@ -20,8 +20,22 @@ ROOT = Path(__file__).parents[2]
 
 
 def recipe(language):
-    (text,) = re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)
-    return text
+    """The page's first block in a language."""
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)[1]
+
+
+def drive(ros, probe, child_frame_id, position):
+    """Stands still for one scan."""
+    for time_ns in (0, 10**8):
+        odometry = ros.message_class("nav_msgs/msg/Odometry")(child_frame_id=child_frame_id)
+        ros.set_stamp(odometry.header.stamp, time_ns)
+        ros.set_vector(odometry.pose.pose.position, position)
+        probe.send("/ground_truth", odometry)
+    probe.clock(0, 100)
+
+
+def error_m(ros, cloud, position):
+    return np.nanmedian(stages.distance_to_room(ros.xyz(cloud) + position))
 
 
 @pytest.fixture
@@ -39,27 +53,60 @@ def test_the_mujoco_recipe_drives_the_example_robot(ros, probe, start, world, tm
     _, fixed = probe.transforms()
     subprocess.run([sys.executable, "-c", recipe("python")], check=True, timeout=ros.PATIENCE_S)
     probe.until(lambda: 800 in ros.stamps_ms(clouds) and scans and fixed)
-    landed_m = (0, 0, 0.1 + 0.6)  # the box has fallen onto the plane
-    assert np.median(stages.distance_to_room(ros.xyz(clouds[-1]) + landed_m)) < 0.03
+    assert error_m(ros, clouds[-1], (0, 0, 0.1 + 0.6)) < 0.03  # the box has fallen onto the plane
     links = {(entry.header.frame_id, entry.child_frame_id) for entry in fixed}
     assert links == {("base_link", "velodyne"), ("base_link", "laser")}
     assert yaml.safe_load(view.read_text())["Visualization Manager"]["Global Options"]["Fixed Frame"] == "base_link"
 
 
-def test_the_autoware_recipe_takes_its_mount_from_tf(ros, probe, start, world, tmp_path):
+def test_the_mujoco_recipe_in_lockstep_has_no_failed_call_and_loses_no_scan(ros, probe, start, world):
+    pytest.importorskip("mujoco")
+    start(world, words=["--params-file", str(ROOT / "config/robot.yaml")], clock="step", pose_timeout=5)
+    clouds = probe.listen("/velodyne_points")
+    probe.introduce()
+    subprocess.run([sys.executable, "-c", recipe("python"), "--lockstep"], check=True, timeout=ros.PATIENCE_S)
+    probe.until(lambda: len(clouds) == 10)
+    assert ros.stamps_ms(clouds) == list(range(0, 1000, 100))
+    assert error_m(ros, clouds[-1], (0, 0, 0.1 + 0.6)) < 0.03
+
+
+@pytest.mark.parametrize("variant", ["wheel odometry", "navigating by FAST-LIO", "no link at the origin"])
+def test_the_gazebo_recipe_places_the_lidar_by_the_models_origin_whatever_else_is_on_tf(
+    ros, probe, start, world, variant
+):
+    """OdometryPublisher gives the model's origin, and only labels it with `robot_base_frame`."""
+    node = start(world, words=["--params-file", str(ROOT / "config/robot.yaml")], pose_timeout=30)
+    clouds = probe.listen("/velodyne_points")
+    label, height_m = re.search("<robot_base_frame>(.*?)<", recipe("xml"))[1], 0.0
+    tree = {child: (parent, "static" in by) for parent, child, by in re.findall(r"(\w+) -> (\w+)(.*)", recipe("text"))}
+    if variant == "navigating by FAST-LIO":
+        tree |= {"camera_init": ("odom", True), "base_footprint": ("body", True)}
+    elif variant == "no link at the origin":
+        label, height_m = "base_link", 0.25  # the plugin's xyz_offset
+    del tree["velodyne"], tree["laser"]
+    for child, (parent, is_static) in tree.items():
+        sent = ros.transform(parent, child, 0, (0, 0, 0.25) if child == "base_link" else (3, 3, 3))
+        probe.send(*(("/tf_static", sent, ros.LATCHED) if is_static else ("/tf", sent)))
+    probe.until(lambda: all(map(node.rig.poses.parent_of, tree)))
+    drive(ros, probe, label, (0, 3, height_m))
+    assert error_m(ros, probe.until(lambda: clouds)[0], (0, 3, 0.25 + 0.6)) < 0.03
+
+
+def test_the_autoware_recipe_has_every_lidar_of_the_kit_and_takes_their_mounts_from_tf(
+    ros, probe, start, world, tmp_path
+):
     (tmp_path / "autoware.yaml").write_text(recipe("yaml"))
     start(world, words=["--params-file", str(tmp_path / "autoware.yaml")], pose_timeout=30)
-    clouds = probe.listen("/sensing/lidar/top/pointcloud_raw_ex")
-    probe.send("/tf_static", ros.transform("base_link", "velodyne_top", 0, (1, 0, 2)), ros.LATCHED)
-    for time_ns in (0, 10**8):
-        odometry = ros.message_class("nav_msgs/msg/Odometry")(child_frame_id="base_link")
-        ros.set_stamp(odometry.header.stamp, time_ns)
-        odometry.pose.pose.position.y = 3.0
-        probe.send("/ground_truth", odometry)
-    probe.clock(0, 100)
-    cloud = probe.until(lambda: clouds)[0]
-    assert (cloud.header.frame_id, cloud.point_step) == ("velodyne_top", 32)
-    assert np.median(stages.distance_to_room(ros.xyz(cloud) + (1, 3, 2))) < 0.03
+    mounts = {"top": (1, 0, 2), "left": (1, 0.5, 1.5), "right": (1, -0.5, 1.5), "rear": (-1, 2, 0.5)}
+    clouds = {name: probe.listen(f"/sensing/lidar/{name}/pointcloud_raw_ex") for name in mounts}
+    for name, mount in mounts.items():
+        probe.send("/tf_static", ros.transform("base_link", f"velodyne_{name}", 0, mount), ros.LATCHED)
+    drive(ros, probe, "base_link", (0, 3, 0))
+    probe.until(lambda: all(clouds.values()))
+    for name, (cloud,) in clouds.items():
+        assert (cloud.header.frame_id, cloud.point_step) == (f"velodyne_{name}", 32)
+        assert ros.stamps_ms([cloud])[0] < 10  # within the concatenator's noise window
+        assert error_m(ros, cloud, np.add(mounts[name], (0, 3, 0))) < 0.03
 
 
 def test_the_split_example_gives_each_node_one_sensor(start):
