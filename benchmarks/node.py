@@ -14,18 +14,23 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from pxr import Usd
+import numpy as np
+import yaml
+from pxr import Usd, UsdGeom
 
 import sensor_sim
 from benchmarks import city, radar, stages
 from benchmarks.cases import parse_cases
 from benchmarks.timing import Timer, medians_ms, report, wall
+from sensor_sim import rigid
 from sensor_sim.ros import transport
+from sensor_sim.wire import tf
 
 sys.path.append(str(Path(__file__).parents[1] / "test/ros"))
 import harness
 
 PERIOD_MS = {"lidar": 100, "radar": 50}
+TF_PERIOD_MS = 20
 QUIET = "--log-level", "warn"
 
 
@@ -176,6 +181,46 @@ class NodeBenchmarks:
                 note = f"{rate_mb_s:.0f} MB/s; {len(arrivals)} of {expected} clouds arrived"
                 report("The same flat out, for each simulated second", wall_s / duration_ms * 1e6, note=note)
 
+    def followed(self) -> None:
+        """Boxes that circle a 16 x 1800 lidar, all in one tf message at 50 Hz, in real time."""
+        count, steps = self._options.prims, self._options.seconds * 1000 // TF_PERIOD_MS
+        stage, rig = stages.new_stage(), self._path.with_name("rig.yaml")
+        stages.add_lidar(stage, "/Lidar", (0, 0, 0), rows=16, columns=1800)
+        for number in range(count):
+            UsdGeom.Cube.Define(stage, f"/Box{number}").CreateSizeAttr(0.5)
+        follows = {f"follow.box{number}.prim": f"/Box{number}" for number in range(count)}
+        rig.write_text(yaml.safe_dump({"/**": {"ros__parameters": follows}}))
+        radii_m = np.linspace(5, 50, count)
+
+        def transforms(time_ns: int) -> bytes:
+            angles = np.arange(count) + 2 * time_ns / 1e9 / radii_m  # 2 m/s
+            poses = np.tile(rigid.IDENTITY, (count, 1, 1, 1))
+            poses[:, 0, :2, 3] = radii_m[:, None] * np.c_[np.cos(angles), np.sin(angles)]
+            boxes = tf.Links("world", tuple(f"box{number}" for number in range(count)), lambda _: poses, static=False)
+            return tf.tf_message([(boxes, np.array([time_ns]))])
+
+        messages = [transforms(step * TF_PERIOD_MS * 10**6) for step in range(steps + 1)]
+        with (
+            self._node(stage, "--params-file", str(rig)) as node,
+            harness.Probe() as probe,
+            helper(subscriber, cloud_topics(probe)) as clouds,
+        ):
+            clouds.recv()
+            publisher = probe.publisher("/tf", harness.TFMessage)
+            probe.clock(0)
+            began_s, before_ms = time.monotonic(), cpu_ms(node.pid)
+            for step, message in enumerate(messages):
+                time.sleep(max(0, began_s + step * TF_PERIOD_MS / 1000 - time.monotonic()))
+                publisher.publish(message)
+                probe.clock(step * TF_PERIOD_MS)
+            late_ms = []
+            while clouds.poll(1):
+                _, stamp_ms, _, arrived_s = clouds.recv()
+                late_ms.append((arrived_s - began_s) * 1000 - stamp_ms - PERIOD_MS["lidar"])
+            cores = (cpu_ms(node.pid) - before_ms) / (steps * TF_PERIOD_MS)
+        note = f"{len(late_ms)} of {steps * TF_PERIOD_MS // PERIOD_MS['lidar']} clouds arrived; {cores:.2f} cores busy"
+        report(f"Node: {count} prims on tf, median delay", statistics.median(late_ms), note=note)
+
     def ticks(self) -> None:
         """What a 1 kHz clock costs between scans."""
         stage = stages.new_stage()
@@ -219,7 +264,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lidars", type=int, default=8, help="of 128 x 2048 beams, in the fleet")
     parser.add_argument("--radars", type=int, default=4, help="in the fleet")
-    parser.add_argument("--seconds", type=int, default=10, help="that the fleet runs for")
+    parser.add_argument("--prims", type=int, default=1000, help="that follow tf")
+    parser.add_argument("--seconds", type=int, default=10, help="that the fleet and the followed prims run for")
     options = parse_cases(parser, NodeBenchmarks)
     with tempfile.TemporaryDirectory() as folder:
         confine(Path(folder))
