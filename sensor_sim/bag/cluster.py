@@ -16,14 +16,14 @@ from sensor_sim.bag.offline import Batch, OfflineRun
 from sensor_sim.errors import SensorSimError
 from sensor_sim.wire.messages import Cdr, Topic
 
-FIRST_SHARE_NS = 200_000_000
-LONGEST_SHARE_NS = 5_000_000_000
-SHARE_BYTES = 32 << 20  # later shares are sized to about this
-SHARES_PER_WORKER = 2  # in flight, which bounds memory when the disk is the slowest part
+FIRST_CHUNK_NS = 200_000_000
+LONGEST_CHUNK_NS = 5_000_000_000
+CHUNK_BYTES = 32 << 20  # later chunks are sized to about this
+CHUNKS_PER_WORKER = 2  # in flight, which bounds memory when the disk is the slowest part
 CONNECT_S = 10
 WORKERS_S = 60
 
-_worker = threading.local()  # keeps the stage loaded from share to share
+_worker = threading.local()  # keeps the stage loaded from chunk to chunk
 
 
 @contextmanager
@@ -69,20 +69,20 @@ def dask_setup(_: Any) -> None:
 
 
 def shared_batches(client: Any, run: OfflineRun, start_ns: int, end_ns: int) -> Iterator[Batch]:
-    """The same messages as `run.batches`, in order. Dask runs a share again if its worker dies."""
-    job, share_ns, next_ns = uuid.uuid4().hex, FIRST_SHARE_NS, start_ns
+    """The same messages as `run.batches`, in order. Dask runs a chunk again if its worker dies."""
+    job, chunk_ns, next_ns = uuid.uuid4().hex, FIRST_CHUNK_NS, start_ns
     pending: deque[tuple[int, Any]] = deque()
     load = partial(OfflineRun, run.config, run.patterns, run.tick_ns)
     latched: dict[Topic, Cdr] = {}
     while pending or next_ns < end_ns:
-        while next_ns < end_ns and len(pending) < SHARES_PER_WORKER * max(1, sum(client.nthreads().values())):
-            until_ns = min(end_ns, ((next_ns + share_ns) // run.tick_ns + 1) * run.tick_ns)
-            pending.append((next_ns, client.submit(_share, job, load, next_ns, until_ns, start_ns, pure=False)))
+        while next_ns < end_ns and len(pending) < CHUNKS_PER_WORKER * max(1, sum(client.nthreads().values())):
+            until_ns = min(end_ns, ((next_ns + chunk_ns) // run.tick_ns + 1) * run.tick_ns)
+            pending.append((next_ns, client.submit(_run_chunk, job, load, next_ns, until_ns, start_ns, pure=False)))
             next_ns = until_ns
         from_ns, future = pending.popleft()
         batch = _result(client, future)
         size = sum(len(message.cdr) for message in batch.messages)
-        share_ns = min(LONGEST_SHARE_NS, 2 * share_ns + 1, (batch.end_ns - from_ns) * SHARE_BYTES // max(size, 1))
+        chunk_ns = min(LONGEST_CHUNK_NS, 2 * chunk_ns + 1, (batch.end_ns - from_ns) * CHUNK_BYTES // max(size, 1))
 
         fresh = [message for message in batch.messages if latched.get(message.topic) != message.cdr]
         latched |= {message.topic: message.cdr for message in fresh if message.topic.qos.transient_local}
@@ -103,7 +103,7 @@ def _result(client: Any, future: Any) -> Batch:
         raise SensorSimError(f"the Dask cluster failed: {type(error).__name__}: {error}") from None
 
 
-def _share(job: str, load: Callable[[], OfflineRun], start_ns: int, end_ns: int, run_start_ns: int) -> Batch:
+def _run_chunk(job: str, load: Callable[[], OfflineRun], start_ns: int, end_ns: int, run_start_ns: int) -> Batch:
     if getattr(_worker, "job", None) != job:
         _worker.job = _worker.run = None  # frees the last job's stage first
         _worker.job, _worker.run = job, load()

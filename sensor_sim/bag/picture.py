@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from sensor_sim import rigid
+from sensor_sim.outputs import Scan
 from sensor_sim.rigid import Floats
+from sensor_sim.scene import Scene
 from sensor_sim.sensors.model import Modality
+from sensor_sim.sensors.products import Product
 from sensor_sim.sensors.reference import Mount
 
 BACKGROUND = (13, 17, 26)
@@ -33,9 +35,9 @@ class Cloud:
     values: Floats  # reflectivity in percent, or radial velocity
 
 
-def clouds_of(scan: Any, product: Any, scene: Any) -> list[Cloud]:
-    """One for each tile. Each point is placed by the pose at its own time."""
-    is_radar = product.model.modality == Modality.RADAR
+def clouds_of(scan: Scan, product: Product, scene: Scene) -> list[Cloud]:
+    """A cloud for each tile of a scan. Each point is placed by the pose at its own time."""
+    is_radar = scan.params["modality"][0] == Modality.RADAR
     channel, options = ("RadialVelocityMs", {}) if is_radar else ("Intensity", {"dense": False})
     tensors = scan.points((channel, "TimeOffsetNs"), sensor_frame=True, **options).on_host()
     edges = [0, tensors["Counts"][0]] if is_radar else tensors["TilePointOffsets"].astype(int)
@@ -111,5 +113,5 @@ def _project(points: Floats, to_camera: Floats, size: np.ndarray) -> tuple[np.nd
     return spots[seen].astype(int), seen
 
 
-def _blend(stops: np.ndarray, shares: Floats) -> Floats:
-    return np.column_stack([np.interp(shares, np.linspace(0, 1, len(stops)), part) for part in stops.T])
+def _blend(stops: np.ndarray, fractions: Floats) -> Floats:
+    return np.column_stack([np.interp(fractions, np.linspace(0, 1, len(stops)), part) for part in stops.T])

@@ -1,17 +1,22 @@
 """Report what a stage will simulate, where each sensor looks, and every problem. Exits with 1 if any is an error."""
 
 import argparse
+import logging
 import math
+import os
 from collections.abc import Iterator
 
 import numpy as np
 from pxr import UsdGeom
 
+from sensor_sim.commands.offline_arguments import add_offline_arguments, offline_config
 from sensor_sim.demo import STREET
 from sensor_sim.errors import SensorSimError
+from sensor_sim.files import expand_user
 from sensor_sim.rig import Rig
-from sensor_sim.rig.parameters import read_parameters
+from sensor_sim.rig.node_settings import qos_overrides
 from sensor_sim.rigid import Floats
+from sensor_sim.runner import RunConfig, Runner
 from sensor_sim.scene import Scene, open_stage
 from sensor_sim.scene.arrays import Mesh
 from sensor_sim.scene.rows import bounds, boxes_of
@@ -19,36 +24,58 @@ from sensor_sim.sensors.attributes import Authored
 from sensor_sim.sensors.products import Product, find_products
 from sensor_sim.sensors.reference import Mount
 
+NO_SENSOR = "the stage has no sensor: add an OmniLidar or OmniRadar prim, or mount one with --params-file"
+
+
+class _Warnings(logging.Handler):
+    """Keeps the warnings that a run logs, in place of printing them. Errors are asked of the runner."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.messages: list[str] = []
+
+    def __enter__(self) -> list[str]:
+        logging.getLogger("sensor_sim").addHandler(self)
+        logging.getLogger("sensor_sim").propagate = False
+        return self.messages
+
+    def __exit__(self, *_: object) -> None:
+        logging.getLogger("sensor_sim").removeHandler(self)
+        logging.getLogger("sensor_sim").propagate = True
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno == logging.WARNING and "`sensor-sim check`" not in record.getMessage():
+            self.messages += record.getMessage().splitlines()
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("stage", help="a USD file, or `demo` for the bundled street")
-    parser.add_argument("--params-file", action="append", default=[], metavar="FILE", help="the node's parameter file")
+    add_offline_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    path = STREET if arguments.stage == "demo" else arguments.stage
-    stage = open_stage(path)
-    rig = Rig({name: value for file in arguments.params_file for name, value in read_parameters(file).items()})
-    rig.mount(stage)
-    scene = Scene(stage, strict=False)
-    errors = [str(problem) for problem in scene.problems if problem.error]
-    warnings = [str(problem) for problem in scene.problems if not problem.error]
+    errors: list[str] = []
+    with _Warnings() as warnings:
+        config = offline_config(arguments)
+        scene, rig, start_ns = _try_to_run(config, arguments.start, errors)
+    errors += [str(problem) for problem in scene.problems if problem.error]
+    warnings += [str(problem) for problem in scene.problems if not problem.error]
 
-    print(f"Stage {path}")
+    print(f"Stage {STREET if arguments.stage == 'demo' else arguments.stage}")
     for title, text in _summary(scene, warnings):
         print(f"  {title:<11}{text}")
     print("Sensors" if scene.sensor_paths else "Sensors: none")
-    if not scene.sensor_paths:
-        warnings.append("the stage has no sensor: add an OmniLidar or OmniRadar prim, or mount one with --params-file")
+    if not scene.sensor_paths:  # a world may be checked before it has a rig
+        has_rig = arguments.params_file or arguments.param or arguments.poses
+        (errors if has_rig else warnings).append(NO_SENSOR)
     for sensor in scene.sensor_paths:
-        for ignored in Authored.of(stage.GetPrimAtPath(sensor)).ignored_paths:
-            if not stage.GetPrimAtPath(ignored):
+        for ignored in Authored.of(scene.stage.GetPrimAtPath(sensor)).ignored_paths:
+            if not scene.stage.GetPrimAtPath(ignored):
                 warnings.append(f"{sensor}: sensorSim:ignore names {ignored}, which does not exist")
     for product in find_products(scene).values():
         errors += product.errors
         warnings += product.warnings
         try:
-            print(*_sensors(scene, product, rig), sep="", end="")
+            print(*_sensors(scene, product, rig, start_ns), sep="", end="")
         except SensorSimError as error:
             errors.append(str(error))
 
@@ -58,6 +85,29 @@ def run(arguments: argparse.Namespace) -> int:
             print(f"{level}: {message}")
     print(f"{_counted(len(errors), 'error')}, {_counted(len(warnings), 'warning')}")
     return 1 if errors else 0
+
+
+def _try_to_run(config: RunConfig, start_s: float, errors: list[str]) -> tuple[Scene, Rig, int]:
+    """Starts as the node and `record` do, and traces a scan of each sensor. Returns the scene, the rig and the time."""
+    try:
+        qos_overrides(config.parameters)
+        for name in ("record", "rviz_view"):
+            if (path := getattr(config.settings, name)) and os.path.lexists(expand_user(path)):
+                errors.append(f"parameter {name}: {path} already exists, and the node does not overwrite it")
+        runner = Runner(config)
+        errors += runner.errors
+        start_ns, recorded = runner.start_after(start_s), runner.needs.span_ns()
+        if config.poses:  # without them, the node's poses are still to come
+            runner.check_poses((start_ns, max(start_ns, recorded[1] if recorded else 0)))
+        runner.first_scans(start_ns)
+    except SensorSimError as refusal:  # the stage is still reported, with all its problems and not only the first
+        stage, rig = open_stage(config.parameters["stage"]), Rig(config.parameters)
+        rig.mount(stage)
+        scene = Scene(stage, strict=False)
+        if not any(problem.error for problem in scene.problems):
+            errors.append(str(refusal))
+        return scene, rig, 0
+    return runner.sim.scene, runner.rig, start_ns
 
 
 def _summary(scene: Scene, warnings: list[str]) -> Iterator[tuple[str, str]]:
@@ -83,10 +133,10 @@ def _summary(scene: Scene, warnings: list[str]) -> Iterator[tuple[str, str]]:
         yield "Classes", ", ".join(scene.classes[1:])
 
 
-def _sensors(scene: Scene, product: Product, rig: Rig) -> Iterator[str]:
+def _sensors(scene: Scene, product: Product, rig: Rig, time_ns: int) -> Iterator[str]:
     if product.profile is None or product.model is None:
         return
-    poses = Mount(scene, product.sensor_paths, product.profile.axes).poses([0])[:, 0]
+    poses = Mount(scene, product.sensor_paths, product.profile.axes).poses([time_ns])[:, 0]
     schedule = product.profile.schedule
     for path, pose in zip(product.sensor_paths, poses, strict=True):
         carriers = [follow.tf_frame for prim, follow in rig.followed.items() if f"{path}/".startswith(f"{prim}/")]

@@ -16,7 +16,8 @@ from sensor_sim.bag.offline import TICK_NS, Batch, OfflineRun
 from sensor_sim.bag.writer import BagWriter, refuse_existing
 from sensor_sim.cli import INTERRUPTED
 from sensor_sim.commands.offline_arguments import add_offline_arguments, count, offline_config, seconds
-from sensor_sim.wire.messages import Spliced, Topic
+from sensor_sim.errors import listed
+from sensor_sim.wire.messages import Topic
 
 logger = logging.getLogger(__name__)
 
@@ -42,31 +43,27 @@ def run(arguments: argparse.Namespace) -> int:
     with ExitStack() as stack:
         batches = offline.batches(start_ns, end_ns, start_ns)
         if arguments.workers or arguments.scheduler:
+            offline.first_scans(start_ns)  # for the log, which the workers' own lines do not reach
             client = stack.enter_context(connect(arguments.workers, arguments.scheduler))
             batches = shared_batches(client, offline, start_ns, end_ns)
         reached_ns, seen = _write(batches, arguments.output, arguments.namespace, start_ns, end_ns)
     chosen = [each.topic for each in offline.wire.outputs if each.topic in offline.topics]
     if silent := [topic.name for topic in chosen if topic not in seen]:
-        logger.warning("no whole scan fell in this time for %s", ", ".join(silent))
-    if blind := [topic.name for topic in chosen if not seen.get(topic, True)]:
-        logger.warning("no scan has a point on %s; `sensor-sim check` says where a sensor looks", ", ".join(blind))
+        logger.warning("no whole scan fell in this time for %s", listed(silent))
     logger.info("%s holds %.2f s", arguments.output, (reached_ns - start_ns) / 1e9)
     return 0 if reached_ns == end_ns else INTERRUPTED
 
 
-def _write(
-    batches: Iterable[Batch], path: Path, namespace: str, start_ns: int, end_ns: int
-) -> tuple[int, dict[Topic, bool]]:
-    """Returns the time that it reached, and whether each topic that has messages has any that is not an empty cloud."""
-    seen: dict[Topic, bool] = {}
+def _write(batches: Iterable[Batch], path: Path, namespace: str, start_ns: int, end_ns: int) -> tuple[int, set[Topic]]:
+    """Returns the time that it reached, and the topics that have messages."""
+    seen: set[Topic] = set()
     reached_ns, interval_s = start_ns, 0.1 if sys.stderr.isatty() else 10
     bar = tqdm(total=end_ns - start_ns, unit_scale=1e-9, bar_format=PROGRESS, mininterval=interval_s)
     with bar, _stop_requests() as stop, BagWriter(path, namespace) as bag:
         for batch in batches:
             for message in batch.messages:
                 bag.write(message)
-                if not seen.get(message.topic):
-                    seen[message.topic] = not isinstance(message.cdr, Spliced) or len(message.cdr.points) > 0
+                seen.add(message.topic)
             bar.update(batch.end_ns - reached_ns)
             reached_ns = batch.end_ns
             if stop.is_set():

@@ -15,9 +15,7 @@ from sensor_sim.scene.matrices import unscaled
 from sensor_sim.scene.stage import open_stage, stage_axes
 from sensor_sim.sensors.attributes import Authored
 from sensor_sim.sensors.model import model_of
-from sensor_sim.sensors.reference import AXES
-
-MOUNT_OP = "xformOp:transform:mount"
+from sensor_sim.sensors.reference import AXES, MOUNT_OP
 
 
 def sensors_under(prim: Usd.Prim) -> list[str]:

@@ -1,15 +1,21 @@
 """The parameters in a rig's file that say how the node runs. The other commands check them too."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sensor_sim.errors import suggestion
+from sensor_sim.errors import SensorSimError, suggestion
 from sensor_sim.rig.settings import Options
 from sensor_sim.rig.values import number, one_of, setting, setting_names, text, whole
 
 LARGEST = 1e9  # of seconds, or of a factor
 ROS_PARAMETERS = ("use_sim_time", "start_type_description_service")  # every node has these
+QOS_POLICIES: dict[str, Callable[[Any], str | int]] = {
+    "reliability": one_of("reliable", "best_effort", "best_available", "system_default"),
+    "durability": one_of("volatile", "transient_local", "best_available", "system_default"),
+    "history": one_of("keep_last", "keep_all", "system_default"),
+    "depth": whole,
+}
 
 
 def not_negative(value: Any) -> float:
@@ -47,3 +53,15 @@ def unknown_parameters(names: Iterable[str]) -> dict[str, str]:
     known = [*setting_names(Options), *setting_names(NodeSettings), *ROS_PARAMETERS]
     unknown = (name for name in names if "." not in name and name not in known)
     return {name: f"there is no parameter {name}{suggestion(name, known)}" for name in unknown}
+
+
+def qos_overrides(parameters: Mapping[str, Any]) -> dict[str, str | int]:
+    """ROS's `qos_overrides.*` among the parameters, each with its checked value."""
+    overrides = {}
+    for name, value in parameters.items():
+        try:
+            if name.startswith("qos_overrides."):
+                overrides[name] = QOS_POLICIES.get(name.rpartition(".")[2], text)(value)
+        except ValueError as error:
+            raise SensorSimError(f"parameter {name} is {value!r:.200}, but {error}") from None
+    return overrides

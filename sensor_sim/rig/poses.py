@@ -18,7 +18,7 @@ from sensor_sim.rigid import Floats
 logger = logging.getLogger(__name__)
 
 GAP_NS = 1_000_000_000  # a longer wait for the next sample is logged
-ESTIMATED_FRAMES = ("map", "odom")
+ESTIMATED_FRAMES = ("map", "odom", "camera_init")  # the last is FAST-LIO's
 NORM_TOLERANCE = 0.1  # of a quaternion
 INVALID = "ignoring poses of %s that are not finite or not rotations"
 FEW_TRANSFORMS = 8  # up to this many are quicker one by one than as arrays
@@ -44,12 +44,13 @@ class PoseTree:
     frame, or else the world frame, through tf.
     """
 
-    def __init__(self, world_frame: str) -> None:
+    def __init__(self, world_frame: str, timeout_ns: int = 0) -> None:
+        """A source's dropouts are interpolated only up to `timeout_ns`."""
         self.world_frame = world_frame
         self.frames: tuple[str, ...] = ()  # those that something follows
         self.live = True  # whether tf arrives as time passes, rather than from a bag
         self.revision = 0  # counts the changes to what `sample` gives
-        self._tracks = Tracks()
+        self._tracks = Tracks(timeout_ns)
         self._start_ns = 0
         self._links: dict[int, Link] = {}  # by row
         self._tf: dict[str, int] = {}  # rows by child
@@ -62,9 +63,9 @@ class PoseTree:
         self._routes: dict[tuple[str, ...], Routes] = {}
         self._message_rows: dict[tuple[Link, ...], Ints] = {}
 
-    def begin(self, start_ns: int, timeout_ns: int) -> None:
-        """Starts a run, in which a source's dropouts are interpolated only up to `timeout_ns`."""
-        self._start_ns, self._tracks.timeout_ns = start_ns, timeout_ns
+    def begin(self, start_ns: int) -> None:
+        """Notes that a run starts at this time."""
+        self._start_ns = start_ns
         self.revision += 1
 
     def add_source(self, key: str, frame: str, name: str, live: bool = True) -> None:
@@ -158,7 +159,8 @@ class PoseTree:
         holed[routes.rows.searchsorted(self._holes(routes.rows, window)[0])] = True
         pending = last_ns < window[1]
         unbroken = ~pending & ~holed[routes.steps].any(axis=1)
-        placed = unbroken & (self._appearances_ns(routes) <= window[0])
+        kept_ns = self._tracks.table["kept_ns"][routes.rows][routes.steps].max(axis=1)
+        placed = unbroken & (np.maximum(self._appearances_ns(routes), kept_ns) <= window[0])
         return Coverage(unbroken & (first_ns <= window[0]), placed, pending, last_ns)
 
     def explain(self, window: Window, frames: Mask) -> str:

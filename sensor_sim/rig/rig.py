@@ -15,12 +15,13 @@ from sensor_sim.errors import SensorSimError, listed, suggestion
 from sensor_sim.rig import mounts
 from sensor_sim.rig.following import FollowedPrims
 from sensor_sim.rig.names import distinct_names, snake_case
-from sensor_sim.rig.node_settings import unknown_parameters
+from sensor_sim.rig.node_settings import NodeSettings, unknown_parameters
 from sensor_sim.rig.overrides import attribute_edits, parameter_name
 from sensor_sim.rig.parameters import dotted_parameters, read_parameters
 from sensor_sim.rig.poses import PoseTree
 from sensor_sim.rig.settings import Follow, SensorSettings, read_settings
 from sensor_sim.rig.trajectory import read_tum
+from sensor_sim.rig.values import fill
 from sensor_sim.rigid import Floats
 from sensor_sim.scene.stage import open_stage
 from sensor_sim.sensors.attributes import Attribute, Authored
@@ -37,7 +38,8 @@ class Rig:
     def __init__(self, parameters: Mapping[str, Any] | None = None) -> None:
         """`parameters` are by dotted name. Undotted ones that are not `Options` are the caller's."""
         self.options, self.sensors, self.follows = read_settings(parameters or {})
-        self.poses = PoseTree(self.options.world_frame)
+        settings = fill(NodeSettings, parameters or {})
+        self.poses = PoseTree(self.options.world_frame, round(settings.pose_timeout * 1e9))
         self.stage_pose = rigid.from_xyz_rpy(self.options.stage_xyz, self.options.stage_rpy)
         self.followed: dict[str, Follow] = {}  # by the path of the prim that moves
         self._mounted: dict[str, str] = {}  # the names of the added sensors, by path

@@ -27,6 +27,7 @@ TRACK = np.dtype(
         ("end", np.int64),
         ("limit", np.int64),
         ("born_ns", np.int64),  # its first stamp, which stays when old samples are dropped
+        ("kept_ns", np.int64),  # the samples before this were dropped as old
         ("stopped_ns", np.int64),  # its newest stamp when a scan last went on without it
         ("static", bool),  # one sample holds for all time
         ("live", bool),  # it keeps only a recent history, and can start over
@@ -47,8 +48,8 @@ class Tracks:
     where it last was.
     """
 
-    def __init__(self) -> None:
-        self.timeout_ns = 0
+    def __init__(self, timeout_ns: int) -> None:
+        self.timeout_ns = timeout_ns
         self.table = np.zeros(0, TRACK)
         self.stamps_ns, self.poses = np.zeros(0, np.int64), np.zeros((0, 7))  # by slot
         self._rows, self._used_slots = self.table, 0  # `table` is the part of `_rows` that is in use
@@ -62,7 +63,7 @@ class Tracks:
         if row == len(self._rows):
             self._rows = np.resize(self._rows, 2 * row + 2)
         self.table = self._rows[: row + 1]
-        self.table[row] = 0, 0, 0, NEVER_NS, NEVER_NS, static, live and not static
+        self.table[row] = 0, 0, 0, NEVER_NS, ALWAYS_NS, NEVER_NS, static, live and not static
         self._make_room(np.array([row]))
         return row
 
@@ -111,6 +112,7 @@ class Tracks:
         """Forgets a track's old run, and keeps what has come of the new one."""
         self._clear(row)
         self.table["born_ns"][row] = self.table["stopped_ns"][row] = NEVER_NS
+        self.table["kept_ns"][row] = ALWAYS_NS
         for sample in self._behind.pop(row, ()):
             self._insert(row, *sample)
 
@@ -193,7 +195,7 @@ class Tracks:
         track = self.table[row]
         if track["end"] == track["limit"]:
             self._make_room(np.array([row]))
-        first, end, _, born_ns, _, static, _ = track.item()
+        first, end, _, born_ns, *_, static, _ = track.item()
         slot = first + int(self.stamps_ns[first:end].searchsorted(stamp_ns))
         if slot == end or self.stamps_ns[slot] != stamp_ns:
             track["end"] = end + 1
@@ -206,7 +208,9 @@ class Tracks:
         """Moves tracks to slots that hold twice their samples, less those that have grown old."""
         table, stamps_ns, poses = self.table, self.stamps_ns, self.poses
         if len(aging := rows[table["live"][rows] & (table["end"][rows] > table["first"][rows])]):
-            table["first"][aging] = self._slots_at(aging, stamps_ns[table["end"][aging, None] - 1] - HISTORY_NS)[:, 0]
+            kept = self._slots_at(aging, stamps_ns[table["end"][aging, None] - 1] - HISTORY_NS)[:, 0]
+            table["kept_ns"][aging] = np.where(kept > table["first"][aging], stamps_ns[kept], table["kept_ns"][aging])
+            table["first"][aging] = kept
         counts = table["end"][rows] - table["first"][rows]
         sizes = 2 * counts + spare
         if self._used_slots + sizes.sum() > len(stamps_ns):  # all move to new arrays, which closes up the old places

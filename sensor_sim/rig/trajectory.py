@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+from collections import Counter
 from decimal import Decimal
 from pathlib import Path
 
@@ -73,10 +74,12 @@ def _is_row(cells: list[str]) -> bool:
 
 def _is_header(cells: list[str]) -> bool:
     """Whether a line names the columns. Raises if it shows that they are in another order."""
-    axes = "".join(re.sub(r"[(\[].*", "", cell).strip("_").lower()[-1:] for cell in cells[1:])
-    if sorted(axes) == sorted("xyzxyzw") and (axes != "xyzxyzw" or cells[1].lower().startswith("q")):
+    axes = "".join(re.sub(r"[(\[].*", "", cell).strip("_").lower()[-1:] for cell in cells)
+    if len(cells) != len(COLUMNS) or not Counter("xyzxyzw") <= Counter(axes):
+        return False
+    if axes[1:] != "xyzxyzw" or cells[1].lower().startswith("q"):
         raise ValueError(f"the columns must be in the order {' '.join(COLUMNS)}")
-    return axes == "xyzxyzw"
+    return True
 
 
 def _read_row(cells: list[str]) -> tuple[int, list[float]]:

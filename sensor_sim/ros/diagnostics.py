@@ -28,7 +28,7 @@ NO_CLOCK = (
     "or set clock:=internal or clock:=wall"
 )
 STILL_REPORTS = 3  # a clock that has not moved for so many reports is logged
-NO_HITS = "the scan has no points. Check its pose and range; `sensor-sim check` shows where it looks"
+NO_HITS = "the scan has no points. The log, or `sensor-sim check`, says why"
 
 
 @dataclass
@@ -73,10 +73,11 @@ class Diagnostics:
         }
         level = DiagnosticStatus.WARN if clock_problem else DiagnosticStatus.OK
         array = DiagnosticArray(status=[self._status("clock", level, clock_problem or "ok", values)])
-        array.status += [self._sensor_status(product, elapsed_s) for product in self._sim.products.values()]
+        products = [each for each in self._sim.products.values() if each.sensor_paths or each.errors]
+        array.status += [self._sensor_status(product, elapsed_s) for product in products]
         if len(self._pacer.held):
             array.status.append(self._poses_status())
-        if not self._sim.products:
+        if not products:
             array.status.append(self._status("stage", DiagnosticStatus.ERROR, "the stage has no sensor", {}))
         array.header.stamp.sec, array.header.stamp.nanosec = divmod(now_ns or 0, NS_PER_S)
         return Message(DIAGNOSTICS, now_ns or 0, serialize_message(array))
@@ -111,8 +112,6 @@ class Diagnostics:
         name = self._names.get(product.sensor_paths[0] if product.sensor_paths else "", product.key)
         tally, skipped = self._tallies[product.key], self._pacer.skipped[product.key]
         points = tally.newest.scan.count() if tally.newest else tally.points
-        if points == 0 and tally.points != 0:
-            self._throttle.warn("%s: %s", name, NO_HITS, about=name)
 
         level, text = DiagnosticStatus.WARN, "ok"
         if product.errors:

@@ -13,6 +13,7 @@ from rclpy.executors import SingleThreadedExecutor, TimeoutException
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
+from rosgraph_msgs.msg import Clock as ClockMessage
 
 from sensor_sim.errors import SensorSimError, listed
 from sensor_sim.files import expand_user
@@ -87,6 +88,8 @@ class SensorSimNode:
         logger.info("loading %s; a first run also compiles its kernels", settings.stage or "the stage")
         runner = Runner(config)
         self.sim, self.rig, self.wire = runner.sim, runner.rig, runner.wire
+        if not self.sim.scene.sensor_paths:
+            logger.error("%s has no sensor: no active OmniLidar or OmniRadar prim, and none in the rig", settings.stage)
         self.wire.count_publishers = lambda topic: self.node.count_publishers(self.node.resolve_topic_name(topic.name))
         self.pacer = Pacer(runner)
         names = {path: name for name, path in self.wire.sensors.items()}
@@ -184,7 +187,7 @@ class SensorSimNode:
             pass
         return handled
 
-    def _on_clock(self, message: Any) -> None:
+    def _on_clock(self, message: ClockMessage) -> None:
         time_ns = message.clock.sec * NS_PER_S + message.clock.nanosec
         if time_ns < 0:
             self._throttle.warn("ignoring /clock at a negative time, %.3f s", time_ns / NS_PER_S)

@@ -13,8 +13,9 @@ from sensor_sim.errors import SensorSimError, suggestion
 from sensor_sim.lidar.core_attributes import ISAAC
 from sensor_sim.radar.attributes import OLDER_TABLE
 from sensor_sim.rig import Rig
+from sensor_sim.rig.node_settings import qos_overrides
 from sensor_sim.rig.settings import SensorSettings
-from sensor_sim.rig.values import setting_names, text, whole
+from sensor_sim.rig.values import setting_names
 
 logger = logging.getLogger(__name__)
 
@@ -46,17 +47,8 @@ def declare(node: Node, entries: Iterable[tuple[str, Any, str]], read_only: bool
 def declare_settings(node: Node, values: Mapping[str, Any], *tables: Any) -> None:
     """Declare the fields of settings dataclasses and the QoS overrides."""
     known = [(row.name, getattr(table, row.name), row.metadata["doc"]) for table in tables for row in fields(table)]
-    overrides = [
-        (name, _policy(name, value), "") for name, value in values.items() if name.startswith("qos_overrides.")
-    ]
+    overrides = [(name, value, "") for name, value in qos_overrides(values).items()]
     declare(node, known + overrides, read_only=True)
-
-
-def _policy(name: str, value: Any) -> str | int:
-    try:
-        return whole(value) if name.endswith(".depth") else text(value)
-    except ValueError as error:
-        raise SensorSimError(f"parameter {name} is {value!r:.200}, but {error}") from None
 
 
 class SensorParameters:

@@ -37,13 +37,21 @@ class PoseNeeds:
         """The products that have a sensor on any of these frames."""
         return {key for key, numbers in self._carriers.items() if frames[numbers].any()} if frames.any() else set()
 
-    def span_ns(self) -> Window | None:
-        """From the first to the last pose of the frames that carry sensors or, if none of those moves, of any."""
+    def posed_spans_ns(self) -> dict[str, Window]:
+        """For each product that followed frames move: from when to when all of those have poses."""
         first_ns, last_ns = self._poses.bounds_ns()
-        moving = (first_ns > ALWAYS_NS) & (first_ns <= last_ns)
-        carrying = moving & self.carriers(*self._carriers)
-        chosen = carrying if carrying.any() else moving
-        return (int(first_ns[chosen].min()), int(last_ns[chosen].max())) if chosen.any() else None
+        spans = {key: (first_ns[each].max(), last_ns[each].min()) for key, each in self._carriers.items() if each}
+        return {key: (int(first), int(last)) for key, (first, last) in spans.items() if ALWAYS_NS < first <= last}
+
+    def span_ns(self) -> Window | None:
+        """From the first to the last pose of any sensor or, if none of them moves, of any followed frame."""
+        of_frames = zip(*(each.tolist() for each in self._poses.bounds_ns()), strict=True)
+        spans = list(self.posed_spans_ns().values()) or [each for each in of_frames if ALWAYS_NS < each[0] <= each[1]]
+        return (min(first for first, _ in spans), max(last for _, last in spans)) if spans else None
+
+    def is_posed(self, key: str, window: Window) -> bool:
+        """Whether a product's sensors have their poses throughout a window."""
+        return not self._carriers[key] or bool(self._poses.coverage(window).posed[self._carriers[key]].all())
 
     def drop_unposed(self, result: StepResult) -> None:
         """Takes out of a step's result the scans whose sensors had no pose."""

@@ -58,7 +58,7 @@ class TfReader:
         body = np.frombuffer(data, np.uint8)[HEADER_BYTES:]
         try:
             order = BYTE_ORDERS[bytes(data[:2])]
-            if not struct.unpack_from(f"{order}I", body)[0]:
+            if not struct.unpack_from(f"{order}I", body.data)[0]:
                 return
             layout = self._layout_of(body, order)
         except (KeyError, struct.error):
@@ -80,7 +80,7 @@ class TfReader:
 
     def _read_layout(self, body: NDArray[np.uint8], order: str) -> _Layout:
         links, names, stamps, poses, offset = [], list(range(COUNT_BYTES)), [], [], COUNT_BYTES
-        for _ in range(struct.unpack_from(f"{order}I", body)[0]):
+        for _ in range(struct.unpack_from(f"{order}I", body.data)[0]):
             link, pose_offset = self._read_link(body.data, order, offset, names)
             links.append(link)
             stamps.append(offset // 4)

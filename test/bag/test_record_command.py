@@ -12,7 +12,7 @@ from messages import decoded_bag, in_world, read_bag, records, stamp_ns, start
 from PIL import Image
 from rosbags.interfaces import QosDurability
 from rosbags.rosbag2 import Reader
-from stages import distance_to_room
+from stages import add_lidar, add_room, author, distance_to_room, new_stage, place
 
 from sensor_sim.bag import BagWriter
 from sensor_sim.bag.cluster import connect, shared_batches
@@ -75,6 +75,38 @@ def test_bad_input_is_refused_before_a_bag_is_made(record, capsys, words, cause)
     assert cause in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda prim: author(prim, "omni:sensor:LidarWpm:", farRangeM=-1.0), "farRangeM"),
+        (lambda prim: author(prim, "sensorSim:", layout="radar_scan"), "its layout is 'radar_scan'"),
+        (lambda prim: place(prim, scale=(0, 0, 0)), "has no pose"),
+    ],
+)
+def test_an_invalid_sensor_is_refused_before_a_bag_is_made_unless_it_is_left_out(tmp_path, capsys, spoil, cause):
+    stage = new_stage()
+    add_room(stage)
+    add_lidar(stage, "/Good")
+    spoil(add_lidar(stage, "/Bad"))
+    stage.Export(str(tmp_path / "world.usda"))
+    words = ["record", str(tmp_path / "world.usda"), str(tmp_path / "bag"), "--duration", "0.1", "--device", "cpu"]
+    assert (main(words), (tmp_path / "bag").exists()) == (1, False)
+    assert cause in capsys.readouterr().err.splitlines()[-1]
+    assert main([*words, "-p", "products:=good"]) == 0
+
+
+def test_a_preview_that_cannot_be_finished_leaves_the_old_picture(world, tmp_path, device):
+    words = ["preview", world, str(tmp_path / "a.png"), "--device", device]
+    assert main(words) == 0
+    before, limits = (tmp_path / "a.png").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+    try:
+        assert main(words) == 1
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
 def test_a_sensor_with_no_whole_scan_is_named(record, caplog):
     assert "/lidar/points" not in decoded_bag(record("--duration", "0.1"))
     assert "no whole scan fell in this time for lidar/points\n" in caplog.text
@@ -83,7 +115,7 @@ def test_a_sensor_with_no_whole_scan_is_named(record, caplog):
 def test_a_sensor_that_sees_nothing_is_named(record, caplog):
     found = decoded_bag(record("--duration", "0.3", "-p", "lidar.farRangeM:=1"))
     assert [(cloud.width, len(cloud.fields)) for cloud in found["/lidar/points"]] == [(0, 10)] * 2
-    assert "no scan has a point on lidar/points;" in caplog.text
+    assert "/Robot/Lidar: a scan has no valid point" in caplog.text
 
 
 def test_the_namespace_chooses_among_a_files_robots(record, tmp_path, capsys):

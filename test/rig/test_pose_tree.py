@@ -14,8 +14,8 @@ def yaw(radians):
     return Rotation.from_euler("z", radians).as_quat()
 
 
-def tree_of(*frames):
-    tree = PoseTree("world")
+def tree_of(*frames, timeout_ns=0):
+    tree = PoseTree("world", timeout_ns)
     tree.frames = frames
     return tree
 
@@ -82,6 +82,7 @@ def test_a_live_source_keeps_a_bounded_history_and_can_start_over():
     for second in range(1000):
         tree.add_transform("world", "base", second * S, (second, 0, 0), STILL)
     assert 900 * S < tree.bounds_ns()[0] < 975 * S
+    assert not tree.coverage((500 * S, 501 * S)).placed[0]
     tree.add_transform("world", "base", S, (7, 0, 0), STILL)
     tree.clear(after_ns=500 * S)
     assert tree.bounds_ns() == (S, S)
@@ -131,7 +132,8 @@ def test_a_dropout_is_missing_or_logged_but_a_slow_or_parked_source_is_interpola
     assert missing(tree, 0, 100 * MS) == missing(tree, S, 1100 * MS) == ""
     assert missing(slow, 0, 4 * S) == missing(parked, 0, S) == ""
     assert caplog.messages == []
-    tree.begin(0, timeout_ns=S)
+    tree = tree_of("base", timeout_ns=S)
+    feed(tree, times_ms)
     assert missing(tree, 500 * MS, 600 * MS) == ""
     assert "has dropouts" in caplog.text
 
@@ -141,8 +143,7 @@ def x_at(tree, *times_ms):
 
 
 def test_a_frame_stands_where_it_was_through_a_hole_and_after_its_last_pose():
-    tree = tree_of("base")
-    tree.begin(0, timeout_ns=S // 2)
+    tree = tree_of("base", timeout_ns=S // 2)
     feed(tree, [*range(0, 101, 10), *range(1000, 1101, 10)], x=float)
     assert x_at(tree, 95, 100, 103, 999, 1000, 1005, 1103, 9000) == [95, 100, 100, 100, 1000, 1005, 1100, 1100]
     assert x_at(tree, 101, 1101) == [101, 1101]  # a radar's velocity at the last pose
@@ -161,8 +162,7 @@ def test_the_return_of_a_frame_that_was_given_up_on_is_a_jump_although_it_has_no
 
 def test_a_first_pose_holds_from_the_start_only_if_it_comes_within_the_timeout():
     for first_ms, placed in ((400, True), (600, False)):
-        tree = tree_of("base")
-        tree.begin(0, timeout_ns=S // 2)
+        tree = tree_of("base", timeout_ns=S // 2)
         feed(tree, [first_ms, 700], x=float)
         coverage = tree.coverage((0, 100 * MS))
         assert (coverage.posed[0], coverage.placed[0]) == (False, placed)
@@ -183,8 +183,7 @@ def test_a_thousand_missing_or_broken_frames_take_one_short_line_each_time(caplo
 def test_messages_of_many_transforms_give_each_frame_its_own_interpolated_path(seed):
     """Frames drop in and out of the messages, have stamps of their own, repeat, and hang from one another."""
     rng, count = np.random.default_rng(seed), 24
-    tree = tree_of(*(f"f{number}" for number in range(count)))
-    tree.begin(0, timeout_ns=100 * S)
+    tree = tree_of(*(f"f{number}" for number in range(count)), timeout_ns=100 * S)
     links = [Link("world" if number < 12 else f"f{number - 12}", f"f{number}") for number in range(count)]
     sent = [{} for _ in links]
     for step in range(150):

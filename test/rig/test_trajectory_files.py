@@ -43,6 +43,7 @@ def test_a_tum_file_keeps_its_nanoseconds_however_it_was_saved(tmp_path, text):
         ("\n".join([*ROWS, "\0\0\0"]), "not UTF-8 text"),
         ("1700000000000000000 1 2 3 0 0 0 1", "must be in seconds"),
         ("t x y z qw qx qy qz\n" + "\n".join(ROWS), "line 1: the columns must be in the order"),
+        ("x y z t qx qy qz qw\n" + "\n".join(ROWS), "line 1: the columns must be in the order"),
         ("# t x y z qw qx qy qz\n" + "\n".join(ROWS), "line 1: the columns must be in the order"),
         ("\n".join([*ROWS, "1700000000.5 9 5 6 0 0 1 0"]), "line 3: the stamp 1700000000.5 has two different poses"),
     ],

@@ -109,7 +109,7 @@ def test_an_invalid_sensor_is_named_leaves_the_others_running_and_can_be_correct
     probe.status("clock")
     assert probe.step(0.1).scans == 2
     assert "/Bad" in probe.logged("farRangeM")
-    probe.logged("blind: the scan has no points")
+    probe.logged("/Blind: a scan has no valid point")
     status, _ = probe.status("bad")
     assert status.level == status.ERROR
     status, values = probe.status("good", lambda _, values: values["scans"] == "1")

@@ -81,6 +81,13 @@ def test_a_prim_that_never_publishes_stays_where_the_stage_has_it(ros, probe, st
     assert "tf gives it no parent" in probe.logged("holding /Wall")
 
 
+def test_the_internal_clock_goes_on_flat_out_without_a_prim(ros, probe, start, world):
+    node = start(world, FOLLOW, clock="internal", real_time_factor=0, pose_timeout=0.2)
+    probe.logged("holding /Wall")
+    node.pacer._pose_timeout_s = 10**6  # so that another wait would never end
+    probe.status("lidar", lambda _, values: int(values["scans"]) > 100 and values["skipped_scans"] == "0")
+
+
 def test_a_pause_holds_nothing(ros, probe, start, world):
     start(world, FOLLOW, pose_timeout=0.05)
     clouds = probe.listen("/lidar/points")

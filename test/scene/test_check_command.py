@@ -1,7 +1,7 @@
 import pytest
 from flattening import HEADER
 from pxr import UsdGeom
-from stages import add_box, add_lidar, add_product, new_stage
+from stages import add_box, add_lidar, add_product, add_room, new_stage
 
 from sensor_sim.cli import main
 
@@ -75,3 +75,64 @@ def test_it_mounts_the_rig_of_a_parameter_file(check, tmp_path):
     status, text = check(stage, "--params-file", str(tmp_path / "rig.yaml"))
     assert status == 0
     assert "at (5, 0, 1) m, looking along (-1, 0, 0)" in text
+
+
+@pytest.fixture
+def room():
+    stage = new_stage()
+    add_room(stage)
+    add_lidar(stage, "/Lidar", elevation=[-5, 5])
+    add_lidar(stage, "/Other")
+    return stage
+
+
+@pytest.mark.parametrize(
+    ("parameters", "cause"),
+    [
+        (["lidar.topic:=other/points"], "is used 2 times"),
+        (["lidar.frame_id:=other"], "is used 2 times"),
+        (["lidar.layout:=radar_scan"], "its layout is 'radar_scan'"),
+        (["products:=lidr"], "no product lidr"),
+        (["device:=tpu"], "tpu"),
+        (["qos_overrides./tf.publisher.reliability:=always"], "must be one of reliable"),
+        (["record:=/"], "already exists"),
+    ],
+)
+def test_it_refuses_what_the_node_or_record_would(check, room, parameters, cause):
+    status, text = check(room, *(word for parameter in parameters for word in ("-p", parameter)))
+    assert status == 1
+    assert [cause in line for line in text.splitlines() if line.startswith("error")] == [True]
+    assert "/Lidar: wpm lidar" in text
+
+
+@pytest.mark.parametrize("parameter", ["clock:=sundial", "pose_timeout:=-1", "publish_tff:=false", "lidar.farRange:=9"])
+def test_it_refuses_a_parameter_that_cannot_be_read(room, tmp_path, capsys, parameter):
+    room.Export(str(tmp_path / "room.usda"))
+    assert main(["check", str(tmp_path / "room.usda"), "-p", parameter]) == 1
+    assert f"parameter {parameter.partition(':=')[0]}" in capsys.readouterr().err
+
+
+def test_poses_are_needed_only_if_they_are_to_come_from_a_file(check, room, tmp_path):
+    follow = "-p", "follow.robot.prim:=/Lidar"
+    assert check(room, *follow)[1].endswith("0 errors, 0 warnings\n")
+    (tmp_path / "path.tum").write_text("7 1 2 0 0 0 0 1\n8 2 2 0 0 0 0 1\n")
+    status, text = check(room, *follow, "--poses", str(tmp_path / "path.tum"), "--start", "0.5")
+    assert (status, "at (1.5, 2, 0) m" in text) == (0, True)
+    status, text = check(room, *follow, "--poses", str(tmp_path / "path.tum"), "--start", "5", "-p", "products:=lidar")
+    assert (status, "ends at 8.000 s" in text) == (1, True)
+
+
+def test_a_rig_that_leaves_the_stage_with_no_sensor_is_refused(check):
+    assert check(new_stage(), "-p", "seed:=1")[0] == 1
+
+
+def test_it_names_what_blinds_a_sensor(check, room):
+    room.DefinePrim("/Car", "Xform")
+    add_box(room, "/Car/Body", at=(5, 0, 0), size=(4, 2, 1.5))
+    add_lidar(room, "/Car/Inside", at=(5, 0, 0))
+    add_lidar(room, "/Short", at=(-5, 0, 0), farRangeM=1.0)
+    status, text = check(room)
+    warnings = [line for line in text.splitlines() if line.startswith("warning")]
+    assert (status, len(warnings)) == (0, 2)
+    assert any("/Car/Inside" in line and "blocked by /Car/Body" in line for line in warnings)
+    assert any("/Short: a scan has no valid point" in line for line in warnings)
