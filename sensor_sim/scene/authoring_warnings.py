@@ -1,5 +1,7 @@
 """Mistakes in a prim that USD passes over in silence, though they lose or misplace geometry."""
 
+import math
+import struct
 from collections.abc import Iterator
 
 from pxr import Gf, Sdf, Tf, Usd, Vt
@@ -9,7 +11,7 @@ from sensor_sim.scene.surfaces import LABEL_PREFIXES
 
 _MATERIAL_LABELS = [f"{prefix}base" for prefix in LABEL_PREFIXES]
 _TYPES_BY_CASE = {name.lower(): name for name in ("Mesh", "PointInstancer", *DIMENSIONS)}
-_AFFINE = Gf.Vec4d(0, 0, 0, 1)
+_last_column = struct.Struct("24xd" * 4).unpack  # of a Gf.Matrix4d
 
 
 def name_warnings(
@@ -42,7 +44,7 @@ def order_warnings(order: object, names: frozenset[str]) -> Iterator[str]:
 
 
 def matrix_warnings(matrix: Gf.Matrix4d) -> tuple[str, ...]:
-    if Gf.IsClose(matrix.GetColumn(3), _AFFINE, 1e-3):
+    if math.dist(_last_column(matrix), (0, 0, 0, 1)) <= 1e-3:
         return ()
     return ("its matrix's last column is ignored; USD keeps the translation in the last row",)
 

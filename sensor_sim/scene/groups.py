@@ -1,8 +1,10 @@
 """Everything that a tree of prims places, sorted into what stands still and what moves."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -45,52 +47,49 @@ class Group(Content):
         self._keyed: dict[int, Item] = {}  # the device plays their links, or they are not always seen
         self.steered: dict[int, Item] = {}  # edits, pose sources or USD itself move their links
         self._animated: dict[int, Item] = {}  # their content has clips of its own; they are among the others too
-        self._labelled: dict[int, WeakKeyDictionary[Rows, Rows]] = {}
+        self._labelled: defaultdict[int, WeakKeyDictionary[Rows, Rows]] = defaultdict(WeakKeyDictionary)
 
     def update(self, changes: Mapping[int, Item | None], id_count: int, path: str) -> None:
         """Put items in place of those of the same prims; None removes one. Past the limit, nothing changes."""
-        changes = {prim: item for prim, item in changes.items() if item != self.items.get(prim)}
-        old = [self.items[prim] for prim in changes if prim in self.items]
-        new = [item for item in changes.values() if item]
-        count = self.count + _instance_count(new) - _instance_count(old)
+        items = self.items
+        old = [items[prim] for prim, item in changes.items() if prim in items and item != items[prim]]
+        new = {prim: item for prim, item in changes.items() if item and item != items.get(prim)}
+        count = self.count + _instance_count(new.values()) - _instance_count(old)
         check_limit("instances", count, path)
-        self._update_static([item.prim for item in old if item.prim in self._still], list(filter(is_still, new)))
-        self.count, self.id_count = count, id_count
+        still = {prim: item for prim, item in new.items() if is_still(item)}
+        self._update_static([item.prim for item in old if item.prim in self._still], still)
         for item in old:
-            del self.items[item.prim]
-            for table in self._tables_that_move(item):
+            del items[item.prim]
+            for table in self._tables_that_move(item, -1):
                 del table[item.prim]
-            if self._labelled.pop(item.prim, None) is not None:
-                self.moving_count -= _content_count(item)
-        for item in new:
-            self.items[item.prim] = item
-            if item.prim not in self._still or isinstance(item.content, Content):
-                for table in self._tables_that_move(item):
-                    table[item.prim] = item
-                if item.prim in self._animated:
-                    self._labelled[item.prim] = WeakKeyDictionary()
-                    self.moving_count += _content_count(item)
-        self.moving_count += sum(not is_still(item) for item in new) - sum(not is_still(item) for item in old)
-        self.timed = bool(self._keyed or self.steered or self._animated)
+            self._labelled.pop(item.prim, None)
+        items.update(new)
+        for prim, item in new.items():
+            if prim not in still or type(item.content) is not Part:
+                for table in self._tables_that_move(item, 1):
+                    table[prim] = item
+        self.count, self.id_count, self.timed = count, id_count, bool(self._keyed or self.steered or self._animated)
 
-    def _update_static(self, gone: list[int], added: list[Item]) -> None:
+    def _update_static(self, gone: list[int], added: dict[int, Item]) -> None:
         if not (gone or added):
             return
-        table = self._static
-        if not (table and table.room and _instance_count(added) <= MOST_ADDED and table.patch(gone, _gather(added))):
+        table, items = self._static, list(added.values())
+        if not (table and table.room and _instance_count(items) <= MOST_ADDED and table.patch(gone, _gather(items))):
             self._static = None
         for prim in gone:
             del self._still[prim]
-        self._still.update((item.prim, item) for item in added)
+        self._still.update(added)
 
-    def _tables_that_move(self, item: Item) -> Iterator[dict[int, Item]]:
-        """Those that an item belongs in. What was worked out from them is dropped."""
+    def _tables_that_move(self, item: Item, sign: int) -> Iterator[dict[int, Item]]:
+        """Those that an item joins (1) or leaves (-1). What was worked out from them is dropped."""
         if not is_still(item):
             keyed = item.link is None or item.link.keyed
             self._forget("keyed" if keyed else "_steered_rows")
+            self.moving_count += sign
             yield self._keyed if keyed else self.steered
         if isinstance(item.content, Content) and item.content.timed:
             self._forget("_parent_poses")
+            self.moving_count += sign * item.content.count
             yield self._animated
 
     def _forget(self, name: str) -> None:
@@ -171,12 +170,8 @@ def is_still(item: Item) -> bool:
     return item.link is None and item.spans == _ALWAYS and not (isinstance(content, Part) and deforms(content.shape))
 
 
-def _content_count(item: Item) -> int:
-    return 1 if isinstance(item.content, Part) else item.content.count
-
-
-def _instance_count(items: Sequence[Item]) -> int:
-    return sum(_content_count(item) * len(item.spans) for item in items)
+def _instance_count(items: Iterable[Item]) -> int:
+    return sum([(1 if isinstance(item.content, Part) else item.content.count) * len(item.spans) for item in items])
 
 
 def _rigid(items: Sequence[Item]) -> tuple[Rows, Linkage]:
@@ -191,21 +186,29 @@ def _clips(rows: Rows, linkage: Linkage, times: Times) -> list[Clip]:
 
 def _gather(items: Sequence[Item], tracks: Sequence[int] = ()) -> Rows:
     """The unchanging rows of these items, each in the frame of its link."""
-    parts, tables = [], []
+    parts, part_tracks, tables = [], [], []
     for item, track in zip(items, tracks or [0] * len(items), strict=True):
         if isinstance(item.content, Part):
-            shape, matrix = item.content
-            matrix = item.offset if matrix is IDENTITY else matrix * item.offset
-            parts += [(shape, matrix, track, span, *item[4:]) for span in item.spans]
+            parts.append(item)
+            part_tracks.append(track)
         else:
             rows = item.content.fixed
             placed = rows.transform if item.offset == IDENTITY else compose(columns(item.offset), rows.transform)
             tables.append(_label(replace(rows, transform=placed, track=np.full_like(rows.track, track)), item))
-    if parts:
-        shapes, matrices, *others = zip(*parts, strict=True)
-        named = dict(zip(("track", "span", *Item._fields[4:]), others, strict=True))
-        tables.insert(0, make_rows(shapes, columns(Vt.Matrix4dArray(matrices)), **named))
-    return invertible(join(tables))
+    return invertible(join([_gather_parts(parts, part_tracks), *tables] if parts else tables))
+
+
+def _gather_parts(items: list[Item], tracks: list[int]) -> Rows:
+    """One row for each span of each item, whose content is a `Part`."""
+    contents, _, offsets, spans, *labels = zip(*items, strict=True)
+    shapes, matrices = zip(*contents, strict=True)
+    with np.errstate(all="ignore"):  # what is not finite is weeded out later
+        transform = columns(np.matmul(Vt.Matrix4dArray(matrices), Vt.Matrix4dArray(offsets)))
+    rows = make_rows(shapes, transform, track=tracks, **dict(zip(Item._fields[4:], labels, strict=True)))
+    if spans.count(_ALWAYS) == len(spans):
+        return rows
+    repeated = rows.take(np.repeat(np.arange(len(spans)), list(map(len, spans))))
+    return replace(repeated, span=np.array(list(chain(*spans)), np.float64))
 
 
 def _label(rows: Rows, item: Item) -> Rows:

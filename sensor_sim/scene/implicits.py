@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from pxr import Gf, Usd
@@ -13,6 +13,7 @@ from sensor_sim.scene.matrices import columns
 from sensor_sim.scene.rows import ALWAYS, Clip, Content, Part, make_rows
 from sensor_sim.scene.stage import FAR, UnusableError
 from sensor_sim.scene.timeline import Times
+from sensor_sim.scene.usd_calls import attribute_of, may_vary, value_of
 
 DIMENSIONS = {
     "Cube": ("size",),
@@ -46,25 +47,28 @@ _TURNS = {
 
 def read_implicit(prim: Usd.Prim, kind: str, authored: Collection[str], code: float) -> "Part | ChangingPart":
     """A cube, a plane or a curved shape. `authored` has the names of the prim's properties."""
-    attributes = list(map(prim.GetAttribute, DIMENSIONS[kind]))
-    axis = prim.GetAttribute("axis").Get() if "axis" in authored and kind not in ("Cube", "Sphere") else "Z"
-    if axis not in _TURNS:
+    attributes = [attribute_of(prim, name) for name in DIMENSIONS[kind]]
+    axis = value_of(attribute_of(prim, "axis")) if "axis" in authored and kind not in ("Cube", "Sphere") else "Z"
+    if not isinstance(axis, str) or axis not in _TURNS:
         raise UnusableError(f"its axis is {axis!r}, not X, Y or Z")
+    if any(map(may_vary, attributes)):
+        return ChangingPart(partial(_part_at, kind, axis, attributes), code)
+    return _part_at(kind, axis, attributes, code)
 
-    def part_at(code: float) -> Part:
-        sizes = [attribute.Get(code) for attribute in attributes]
-        for size in sizes:
-            if not isinstance(size, (int, float)) or not abs(size) < FAR:
-                raise UnusableError(f"its {DIMENSIONS[kind][sizes.index(size)]} is {size!r}")
-        return _sized(kind, axis, *sizes)
 
-    varies = any(map(Usd.Attribute.ValueMightBeTimeVarying, attributes))
-    return ChangingPart(part_at, code) if varies else part_at(code)
+def _part_at(kind: str, axis: str, attributes: list[Usd.Attribute], code: float) -> Part:
+    sizes = []
+    for attribute in attributes:
+        size = attribute.Get(code)
+        if not isinstance(size, (int, float)) or not abs(size) < FAR:
+            raise UnusableError(f"its {attribute.GetName()} is {size!r}")
+        sizes.append(abs(size))
+    return _sized(kind, axis, *sizes)
 
 
 @lru_cache(1024)
 def _sized(kind: str, axis: str, *sizes: float) -> Part:
-    shape, scale = _unit_shape(kind, [abs(size) for size in sizes])
+    shape, scale = _unit_shape(kind, list(sizes))
     return Part(shape, Gf.Matrix4d(Gf.Vec4d(*scale, 1)) * _TURNS[axis])
 
 

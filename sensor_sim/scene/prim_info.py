@@ -1,6 +1,5 @@
 """What one prim says of itself, apart from its geometry. Loading a stage is mostly this, so calls to USD are few."""
 
-from collections.abc import Hashable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,6 +15,18 @@ from sensor_sim.scene.authoring_warnings import (
 )
 from sensor_sim.scene.rows import ALWAYS, Spans
 from sensor_sim.scene.stage import just_after
+from sensor_sim.scene.usd_calls import (
+    attribute_of,
+    has_metadata,
+    has_variant_sets,
+    is_instance,
+    is_loaded,
+    property_names_of,
+    relationship_of,
+    targets_of,
+    type_name_of,
+    value_of,
+)
 from sensor_sim.scene.xforms import Transform, read_transform
 
 _NO_TRANSFORM = Transform()
@@ -33,6 +44,14 @@ class Kind(NamedTuple):
     gprim: bool
 
 
+class Bindings(NamedTuple):
+    """A prim's own material bindings."""
+
+    prims: tuple[str, ...]  # that they name
+    by_collection: bool
+    text: str  # all their names and targets
+
+
 class PrimInfo(NamedTuple):
     kind: Kind
     authored: frozenset[str]  # the names of its properties
@@ -40,9 +59,7 @@ class PrimInfo(NamedTuple):
     spans: Spans  # when it does not hide itself
     purpose: str | None
     label: str | None  # its semantic class
-    bindings: tuple[str, ...]  # the prims that its material bindings name
-    binding_key: Hashable  # equal for prims whose own bindings are the same
-    binds_collections: bool
+    bindings: Bindings | None
     plain_mesh: bool  # its points and faces are all that shape it
     flaw: str | None  # why it is skipped, with all beneath it
     warnings: tuple[str, ...]  # of mistakes that USD passes over in silence
@@ -56,7 +73,6 @@ class _Layout:
     def __init__(self, kind: Kind, *names: str) -> None:
         self.authored = authored = frozenset(names)
         self.bindings = tuple(name for name in names if name.startswith("material:binding"))
-        self.binds_collections = any(name.startswith("material:binding:collection") for name in names)
         self.labels = [name for name in names if name.startswith("semantics:labels:")]
         self.labels += [name for name in names if name.endswith(":semanticData")]
         self.placed = kind.xformable and "xformOpOrder" in authored
@@ -64,7 +80,7 @@ class _Layout:
         self.has_visibility = kind.imageable and "visibility" in authored
         self.plain_mesh = kind.name == "Mesh" and authored >= _MESH_ARRAYS and authored.isdisjoint(_MESH_OPTIONS)
         self.warnings = tuple(name_warnings(*kind, authored))
-        self.sound_order = Vt.TokenArray()  # the last xformOpOrder that had no mistake
+        self.plain_order = Vt.TokenArray()  # the last xformOpOrder with no mistake and no reset
 
 
 _kinds: dict[str, Kind] = {}
@@ -72,37 +88,37 @@ _layout = lru_cache(1024)(_Layout)
 
 
 def read_info(prim: Usd.Prim, code: float, with_keys: bool = True) -> PrimInfo:
-    """`with_keys` is as for `read_transform`."""
-    kind = _kinds.get(prim.GetTypeName()) or _kind_of(prim)
-    layout = _layout(kind, *prim.GetAuthoredPropertyNames())
+    """Read a prim at a time code. `with_keys` is as for `read_transform`."""
+    kind = _kinds.get(type_name_of(prim)) or _kind_of(prim)
+    layout = _layout(kind, *property_names_of(prim))
     purpose, transform, warnings = None, _NO_TRANSFORM, layout.warnings
-    if layout.has_purpose and (attribute := prim.GetAttribute("purpose")) and attribute.HasAuthoredValue():
-        purpose = attribute.Get()
-    if purpose is not None or prim.HasVariantSets():
+    if layout.has_purpose and (attribute := attribute_of(prim, "purpose")) and attribute.HasAuthoredValue():
+        purpose = value_of(attribute)
+    if purpose is not None or has_variant_sets(prim):
         warnings += tuple(value_warnings(prim, purpose))
     if layout.placed:
-        transform, order = read_transform(prim, code, with_keys), prim.GetAttribute("xformOpOrder").Get()
-        if type(order) is not Vt.TokenArray or order != layout.sound_order:
-            warnings += (found := tuple(order_warnings(order, layout.authored)))
-            layout.sound_order = order if order and not found else layout.sound_order
+        order = value_of(attribute_of(prim, "xformOpOrder"))
+        if type(order) is Vt.TokenArray and order == layout.plain_order:
+            transform = read_transform(prim, code, with_keys, False)
+        else:
+            transform, mistakes = read_transform(prim, code, with_keys), tuple(order_warnings(order, layout.authored))
+            if order and not (mistakes or transform.resets or transform.flaw):
+                layout.plain_order = order
+            warnings += mistakes
         warnings += matrix_warnings(transform.matrix)
-    targets = [tuple(rel.GetTargets()) if rel else () for rel in map(prim.GetRelationship, layout.bindings)]
-    bindings, binding_key = _bindings(layout.bindings, *targets)
     return PrimInfo(
         kind,
         layout.authored,
         transform,
-        _visible_spans(prim.GetAttribute("visibility")) if layout.has_visibility else _ALWAYS,
+        _visible_spans(attribute_of(prim, "visibility")) if layout.has_visibility else _ALWAYS,
         purpose,
         _label(prim, layout.labels, code) if layout.labels else None,
-        bindings,
-        binding_key,
-        layout.binds_collections,
+        _read_bindings(prim, layout.bindings) if layout.bindings else None,
         layout.plain_mesh,
-        transform.flaw if prim.IsLoaded() else "its payload is not loaded",
+        transform.flaw if is_loaded(prim) else "its payload is not loaded",
         warnings,
-        tuple(missing_clips(prim)) if prim.HasAuthoredMetadata("clips") else (),
-        prim.GetPrototype().GetPath().pathString if prim.IsInstance() else None,
+        tuple(missing_clips(prim)) if has_metadata(prim, "clips") else (),
+        prim.GetPrototype().GetPath().pathString if is_instance(prim) else None,
     )
 
 
@@ -121,11 +137,20 @@ def _kind_of(prim: Usd.Prim) -> Kind:
     return _kinds.setdefault(name, Kind(name, imageable, xformable, prim.IsA(UsdGeom.Gprim)))
 
 
+def _read_bindings(prim: Usd.Prim, names: tuple[str, ...]) -> Bindings | None:
+    key: list[str | Sdf.Path] = []
+    for name in names:
+        if relationship := relationship_of(prim, name):
+            key += name, *targets_of(relationship)
+    return _bindings(*key)
+
+
 @lru_cache(1024)
-def _bindings(names: tuple[str, ...], *targets: tuple[Sdf.Path, ...]) -> tuple[tuple[str, ...], Hashable]:
-    """`PrimInfo.bindings` and `PrimInfo.binding_key`, from the targets of each relationship."""
-    prims = tuple(path.GetPrimPath().pathString for paths in targets for path in paths)
-    return prims, (names, *(tuple(map(str, paths)) for paths in targets))
+def _bindings(*key: str | Sdf.Path) -> Bindings | None:
+    """From each relationship's name, followed by its targets."""
+    prims = tuple(target.GetPrimPath().pathString for target in key if isinstance(target, Sdf.Path))
+    by_collection = any(isinstance(name, str) and name.startswith("material:binding:collection") for name in key)
+    return Bindings(prims, by_collection, " ".join(map(str, key))) if prims else None
 
 
 def _visible_spans(attribute: Usd.Attribute) -> Spans:
@@ -138,14 +163,17 @@ def _visible_spans(attribute: Usd.Attribute) -> Spans:
 
 def _label(prim: Usd.Prim, names: list[str], code: float) -> str | None:
     """The first label of the taxonomy "class", from UsdSemantics or Isaac Sim's older schema; or else of any other."""
-    found: dict[str, str] = {}
+    found = None
     for name in names:
-        attribute = prim.GetAttribute(name)
-        if attribute and (value := attribute.Get(code)):
-            if name.startswith("semantics:"):
-                taxonomy = name.rpartition(":")[2]
-            else:
-                typed = prim.GetAttribute(name.replace(":semanticData", ":semanticType"))
-                taxonomy = str(typed and typed.Get(code))
-            found.setdefault(taxonomy, str(value[0] if isinstance(value, (Vt.TokenArray, Vt.StringArray)) else value))
-    return found.get("class") or next(iter(found.values()), None)
+        if value := value_of(attribute_of(prim, name), code):
+            label = str(value[0] if isinstance(value, (Vt.TokenArray, Vt.StringArray)) else value)
+            if label and (name == "semantics:labels:class" or _taxonomy(prim, name, code) == "class"):
+                return label
+            found = found or label
+    return found
+
+
+def _taxonomy(prim: Usd.Prim, name: str, code: float) -> object:
+    if name.startswith("semantics:"):
+        return name.rpartition(":")[2]
+    return value_of(attribute_of(prim, name.replace(":semanticData", ":semanticType")), code)

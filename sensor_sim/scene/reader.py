@@ -1,6 +1,7 @@
 """Brings a tree up to date with its stage, reading only the nodes that are new or that edits have marked."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
+from functools import lru_cache
 
 import numpy as np
 from pxr import Gf, Sdf, Usd, UsdGeom
@@ -19,6 +20,7 @@ from sensor_sim.scene.small_meshes import SmallMeshes
 from sensor_sim.scene.sources import SourceRow, UsdTransform
 from sensor_sim.scene.stage import Problem, UnusableError
 from sensor_sim.scene.tree import BY_COLLECTION, IN_WORLD, INSIDE, MOVED, OUTSIDE, PROMOTING_EDITS, Node, State, Tree
+from sensor_sim.scene.usd_calls import filtered_child_names_of
 
 _LISTED_TYPES = {*SENSOR_TYPES, "RenderProduct"}
 _LEAF_TYPES = {"PointInstancer", "Material", "NodeGraph"}  # nothing beneath them is seen where it stands
@@ -44,8 +46,10 @@ class _Reader:
     def __init__(self, tree: Tree) -> None:
         self._tree, self._cache = tree, tree.cache
         self._small_meshes: SmallMeshes[Node] | None = SmallMeshes()
+        self._missing = lru_cache(None)(lambda path: not tree.cache.stage.GetPrimAtPath(path))
         if tree.is_world:
-            self._origin, self._predicate = State(None, tree.cache.to_world), IN_WORLD
+            to_world = tree.cache.to_world
+            self._origin, self._predicate = State(None, IDENTITY if to_world == IDENTITY else to_world), IN_WORLD
         else:
             self._origin, self._predicate = State(None, IDENTITY, bound=OUTSIDE, instance_id=0), _IN_PROTOTYPE
 
@@ -100,7 +104,8 @@ class _Reader:
         source = prim.GetPrimInPrototype() if prim.IsInstanceProxy() else None
         root.native = source and cache.native_prim(source.GetPath().pathString)
         while prim := prim.GetParent():
-            for path in read_info(prim, cache.code, with_keys=False).bindings:
+            bindings = read_info(prim, cache.code, with_keys=False).bindings
+            for path in bindings.prims if bindings else ():
                 cache.binders.add(path, root)
 
     def _list_children(self, node: Node, prim: Usd.Prim) -> list[tuple[Node, Usd.Prim | None]]:
@@ -110,7 +115,7 @@ class _Reader:
         if info.kind.name in _LEAF_TYPES:
             names = []
         else:
-            names = native.children if native else prim.GetFilteredChildrenNames(self._predicate)
+            names = native.children if native else filtered_child_names_of(prim, self._predicate)
         if not (names or node.children):
             node.listed = True
             return []
@@ -123,8 +128,13 @@ class _Reader:
             if native or child.native:
                 child.native = native and cache.native_prim(f"{native.path}/{name}")
         node.listed = True
-        prims = [None] * len(names) if native or not names else prim.GetFilteredChildren(self._predicate)
-        return list(zip(node.children.values(), prims, strict=True))
+        if native or not names:
+            return [(child, None) for child in node.children.values()]
+        visits = list(zip(node.children.values(), prim.GetFilteredChildren(self._predicate), strict=True))
+        for child, child_prim in visits:  # one task at a time is a fifth quicker, as its code stays in the caches
+            if child.info is None:
+                self._read_info(child, child_prim)
+        return visits
 
     def _recheck_children(self, node: Node) -> list[str]:
         """Add and drop the children that edits have named, and give the names of those to visit."""
@@ -169,7 +179,7 @@ class _Reader:
             drawn = info.purpose in ("default", "render")
         skinned = skinned or "skel:skeleton" in info.authored
         if info.bindings:
-            bound |= (INSIDE if node.native else OUTSIDE) | BY_COLLECTION * info.binds_collections
+            bound |= (INSIDE if node.native else OUTSIDE) | BY_COLLECTION * info.bindings.by_collection
             binder = node.path
         if bound and info.prototype:  # they are outside the prototype that its children share
             bound = bound & ~INSIDE | OUTSIDE
@@ -219,7 +229,7 @@ class _Reader:
         info = node.native.info if node.native else read_info(prim, cache.code, node.edits < PROMOTING_EDITS)
         if info.prototype:
             cache.readers.add(info.prototype, node)
-        for path in info.bindings:
+        for path in info.bindings.prims if info.bindings else ():
             cache.binders.add(path, node)
         if info.kind.name in _LISTED_TYPES:
             tree.listed[node] = info.kind.name
@@ -315,7 +325,7 @@ class _Reader:
             node.live_link = Link(link, constant(offset), given)
             cache.edited_transforms.free_with(node.live_link, given)
         else:
-            return link, offset if transform.matrix is IDENTITY else transform.matrix * offset
+            return link, _product(transform.matrix, offset)
         return node.live_link, IDENTITY
 
     def _stretch(self, node: Node) -> Gf.Matrix4d:
@@ -332,27 +342,23 @@ class _Reader:
                 self._tree.changed[node.slot] = node
 
     def _note(self, node: Node, info: PrimInfo, geometry: Geometry | None) -> None:
-        tree = self._tree
-        problems = [Problem(node.path, warning) for warning in self._warnings(node, info, geometry)]
-        if problems or info.errors or node.prototypes:
-            found = (*problems, *(Problem(node.path, message, error=True) for message in info.errors))
+        """Work out a node's problems."""
+        tree, warnings = self._tree, geometry.notes + info.warnings if geometry else info.warnings
+        if info.flaw:
+            warnings = (f"skipped: {info.flaw}", *warnings)
+        if not tree.is_world and info.kind.name in SENSOR_TYPES:
+            warnings += ("a PointInstancer does not repeat sensors",)
+        if info.bindings and not node.native:
+            for path in filter(self._missing, info.bindings.prims):
+                warnings += (f"its material binding names {path}, which does not exist",)
+        if warnings or info.errors or node.prototypes:
+            found = tuple(Problem(node.path, warning) for warning in warnings)
+            found += tuple(Problem(node.path, message, error=True) for message in info.errors)
             tree.notes_changed |= found != node.problems or bool(node.prototypes)
             tree.noted[node], node.problems = None, found
         elif node in tree.noted:
             del tree.noted[node]
             node.problems, tree.notes_changed = (), True
-
-    def _warnings(self, node: Node, info: PrimInfo, geometry: Geometry | None) -> Iterator[str]:
-        if info.flaw:
-            yield f"skipped: {info.flaw}"
-        if geometry:
-            yield from geometry.notes
-        yield from info.warnings
-        if info.kind.name in SENSOR_TYPES and not self._tree.is_world:
-            yield "a PointInstancer does not repeat sensors"
-        for path in () if node.native else info.bindings:
-            if not self._cache.stage.GetPrimAtPath(path):
-                yield f"its material binding names {path}, which does not exist"
 
     def _bind(self) -> None:
         """Find the materials of the nodes that wait for one. USD is asked once for all that must have the same."""
@@ -365,7 +371,7 @@ class _Reader:
             if node.native or node.geometry.subsets or node.state.bound & BY_COLLECTION or not self._tree.is_world:
                 keys[node] = key = owner
             else:
-                keys[node] = key = node.inherited.binder, node.info.binding_key
+                keys[node] = key = node.inherited.binder, node.info.bindings
             if key not in faces:
                 prim = owner.prim
                 faces[key] = [prim, *map(prim.GetChild, node.geometry.subsets)]
@@ -390,3 +396,7 @@ class _Reader:
         return Item(
             geometry.content, placed.link, placed.offset, state.spans, node.surface, slot, instance_id, state.class_id
         )
+
+
+def _product(inner: Gf.Matrix4d, outer: Gf.Matrix4d) -> Gf.Matrix4d:
+    return outer if inner is IDENTITY else inner if outer is IDENTITY else inner * outer

@@ -12,6 +12,7 @@ from sensor_sim.scene.geometry import Geometry
 from sensor_sim.scene.meshes import Indices, cut_faces
 from sensor_sim.scene.rows import Part
 from sensor_sim.scene.stage import FAR
+from sensor_sim.scene.usd_calls import attribute_of, child_names_of, may_vary, value_of
 
 T = TypeVar("T")
 
@@ -41,13 +42,13 @@ class SmallMeshes(Generic[T]):
         self, owner: T, prim: Usd.Prim, code: float, read_fully: Callable[[], Geometry], spend: Callable[[int], None]
     ) -> Geometry:
         """`spend` is told of new triangles."""
-        attribute = prim.GetAttribute
-        first, second, third = attribute("points"), attribute("faceVertexCounts"), attribute("faceVertexIndices")
-        if first.ValueMightBeTimeVarying() or second.ValueMightBeTimeVarying() or third.ValueMightBeTimeVarying():
+        first = attribute_of(prim, "points")
+        second, third = attribute_of(prim, "faceVertexCounts"), attribute_of(prim, "faceVertexIndices")
+        if may_vary(first) or may_vary(second) or may_vary(third):
             return read_fully()
-        points, counts, indices = first.Get(code), second.Get(code), third.Get(code)
+        points, counts, indices = value_of(first, code), value_of(second, code), value_of(third, code)
         typed = type(points) is Vt.Vec3fArray and type(counts) is type(indices) is Vt.IntArray
-        if not typed or max(len(points), len(indices)) > MAX_CORNERS or prim.GetChildrenNames():
+        if not typed or max(len(points), len(indices)) > MAX_CORNERS or child_names_of(prim):
             return read_fully()
         key, data = (bytes(counts), bytes(indices), len(points)), bytes(points)
         faces = self._faces.get(key)

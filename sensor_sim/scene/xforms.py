@@ -1,5 +1,7 @@
 """Reading a prim's own transform."""
 
+import math
+import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +15,10 @@ from sensor_sim.scene.links import IDENTITY, Op, constant, keyed
 from sensor_sim.scene.matrices import columns
 from sensor_sim.scene.stage import FAR
 from sensor_sim.scene.timeline import Times
+from sensor_sim.scene.usd_calls import matrix_of, ops_of, resets_stack, transform_may_vary
+
+_NOT_FINITE = "its transform is not finite"
+_entries = struct.Struct("16d").unpack  # of a Gf.Matrix4d, several times sooner than NumPy
 
 
 class Transform(NamedTuple):
@@ -22,48 +28,39 @@ class Transform(NamedTuple):
     resets: bool = False  # it ignores its ancestors
     ops: list[Op] | None = None
     ask_usd: Callable[[Times], Floats] | None = None
-    error: str | None = None
-
-    @property
-    def flaw(self) -> str | None:
-        """Why nothing can be placed by it."""
-        if not self.ops and (self.ask_usd or self.matrix is IDENTITY):
-            return self.error
-        if self.ops:
-            finite = all(abs(op.values).max() < FAR for op in self.ops)
-        else:
-            finite = Gf.IsClose(self.matrix, IDENTITY, FAR)
-        if not finite:
-            return "its transform is not finite"
-        collapsed = (
-            not self.ops
-            and self.matrix.GetDeterminant3() == 0
-            and np.linalg.matrix_rank(columns(self.matrix)[:, :3]) < 2
-        )
-        return "it is scaled to nothing" if collapsed else None
+    flaw: str | None = None  # why nothing can be placed by it
 
 
-def read_transform(prim: Usd.Prim, code: float, with_keys: bool = True) -> Transform:
-    """`with_keys` is off for a prim whose keys a program keeps adding to: each edit would read them all again."""
+def read_transform(prim: Usd.Prim, code: float, with_keys: bool = True, resets: bool | None = None) -> Transform:
+    """A prim's own transform, with `matrix` at this time code. `resets` is read too, unless it is given.
+
+    `with_keys` is off for a prim whose keys a program keeps adding to: each edit would read them all again.
+    """
+    xformable = UsdGeom.Xformable(prim)
     try:
-        return _read_transform(UsdGeom.Xformable(prim), code, with_keys)
+        usd_ops = ops_of(xformable)
+        matrix, resets = matrix_of(xformable, usd_ops, code), resets_stack(xformable) if resets is None else resets
+        if not transform_may_vary(xformable, usd_ops):
+            return Transform(matrix, resets, None, None, _flaw(matrix))
+        ops = _keyed_ops(usd_ops, code) if with_keys else None
     except Tf.ErrorException as error:
-        return Transform(error=f"USD cannot evaluate its transform: {error.args[0].commentary}")
-
-
-def _read_transform(xformable: UsdGeom.Xformable, code: float, with_keys: bool) -> Transform:
-    matrix, resets = xformable.GetLocalTransformation(code), xformable.GetResetXformStack()
-    if not xformable.TransformMightBeTimeVarying():
-        return Transform(matrix, resets)
-    usd_ops = xformable.GetOrderedXformOps()
-    ops = _keyed_ops(usd_ops, code) if with_keys else None
+        return Transform(flaw=f"USD cannot evaluate its transform: {error.args[0].commentary}")
     if ops is None:
 
         def ask_usd(times: Times) -> Floats:
             return columns([xformable.GetLocalTransformation(usd_ops, code) for code in times.codes])
 
         return Transform(matrix, resets, ask_usd=ask_usd)
-    return Transform(matrix, resets, ops if any(len(op.keys) > 1 for op in ops) else None)
+    if all(len(op.keys) == 1 for op in ops):
+        return Transform(matrix, resets, flaw=_flaw(matrix))
+    return Transform(matrix, resets, ops, flaw=None if all(abs(op.values).max() < FAR for op in ops) else _NOT_FINITE)
+
+
+def _flaw(matrix: Gf.Matrix4d) -> str | None:
+    if not math.hypot(*_entries(matrix)) < FAR:
+        return _NOT_FINITE
+    collapsed = matrix.GetDeterminant3() == 0 and np.linalg.matrix_rank(columns(matrix)[:, :3]) < 2
+    return "it is scaled to nothing" if collapsed else None
 
 
 def read_keys(attribute: Usd.Attribute, code: float) -> tuple[Floats, Floats] | None:
