@@ -1,6 +1,6 @@
 """Everything that a tree of prims places, sorted into what stands still and what moves."""
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -95,6 +95,11 @@ class Group(Content):
     def _forget(self, name: str) -> None:
         vars(self).pop(name, None)
         vars(self).pop("only_edits_move_it", None)
+
+    @property
+    def moving_items(self) -> Mapping[int, Item]:
+        """Those whose unchanging rows are not in the static table, by prim."""
+        return ChainMap(self.steered, self._keyed)
 
     @property
     def static(self) -> StaticTable:

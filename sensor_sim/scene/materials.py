@@ -11,7 +11,7 @@ Table = NDArray[Any]  # a structured array
 
 # The visual inputs are NaN where the material's shader gives no constant.
 SURFACE = np.dtype([("material_id", "u4"), ("visual_diffuse", "f4"), ("visual_roughness", "f4")])
-OPTICAL = np.dtype([(name, "f4") for name in ("diffuse", "specular", "roughness", "retro", "transmission", "index")])
+OPTICAL = np.dtype([(name, "f4") for name in ("diffuse", "specular", "roughness", "retro", "transmission")])
 RADIO = np.dtype([(name, "f4") for name in ("reflectance", "roughness_m", "slope", "diffuse", "transmittance")])
 
 TABLE = np.genfromtxt(Path(__file__).with_suffix(".csv"), delimiter=",", names=True, dtype=None, encoding="utf-8")
@@ -24,7 +24,7 @@ _LIGHT_MM_GHZ = 299.792458
 _LOSS_GHZ_M_PER_S = 17.98  # 1 / (2 pi epsilon_0)
 _GRAIN_MM = 0.45  # RMS height over RMS slope
 _COAT_ROUGHNESS_MM, _COAT_FILLS_MM = 0.06, 0.2  # a coating smooths a fine surface, and follows a coarse one
-_PAINT = {"diffuse": 0.45, "specular": 0.04, "roughness": 0.3, "transmission": 0.0, "index": 1.5}
+_PAINT = {"diffuse": 0.45, "specular": 0.04, "roughness": 0.3, "transmission": 0.0}
 _CLEARCOAT = {"specular": 0.04, "roughness": 0.05}
 _RETRO = 20.0
 _SEE_THROUGH = 0.85
@@ -46,15 +46,15 @@ def optical(surfaces: Table, wavelength_nm: float, visual: bool = False) -> Tabl
 
     `diffuse` is the Lambertian albedo; `specular` the share in the glossy lobe and `roughness` that lobe's RMS slope
     (0 is a mirror); `retro` the light sent back to its source, in units of a white Lambertian target; `transmission`
-    the share that crosses one whole pane; `index` the refractive index. With `visual`, paint and calibration targets
-    take their shader's colour and roughness.
+    the share that crosses one whole pane. With `visual`, paint and calibration targets take
+    their shader's colour and roughness.
     """
     base, coating, flags = _fields(surfaces)
     rows, out = TABLE[base], np.zeros(len(surfaces), OPTICAL)
     blend = np.interp(wavelength_nm, (905, 1550), (0, 1))
     for name in ("diffuse", "transmission"):
         out[name] = (1 - blend) * rows[f"{name}_905"] + blend * rows[f"{name}_1550"]
-    for name in ("specular", "roughness", "index"):
+    for name in ("specular", "roughness"):
         out[name] = rows[name]
 
     painted = np.isin(coating, (COATINGS["paint"], COATINGS["paint_clearcoat"]))

@@ -22,7 +22,7 @@ from sensor_sim.scene import reader, truth
 from sensor_sim.scene.arrays import Instances, Motion
 from sensor_sim.scene.composition import may_change_problems
 from sensor_sim.scene.edits import Edits
-from sensor_sim.scene.groups import deforms, is_still
+from sensor_sim.scene.groups import deforms
 from sensor_sim.scene.limits import check_native_instances
 from sensor_sim.scene.links import RIGID, Link, Linkage, constant
 from sensor_sim.scene.materials import Table
@@ -240,7 +240,9 @@ class Scene:
 
     def slots_under(self, paths: Iterable[str]) -> list[int]:
         """The slots of the prims at or beneath these paths. A path that ends in "/." stands for its prim alone."""
-        return self._world.slots_under(list(map(str, paths)))
+        paths = list(map(str, paths))
+        self._world.slots.watched.update(path.removesuffix("/.") for path in paths)
+        return [slot for path in paths for slot in self._world.slots_of(path)]
 
     def prims_under(self, paths: Iterable[str]) -> NDArray[np.bool_]:
         """`slots_under` as a mask over all slots."""
@@ -254,13 +256,10 @@ class Scene:
 
     def parts(self, path: str = "/", moving_only: bool = False) -> Iterator[tuple[str, Part]]:
         """The prims at or beneath a path that are seen and are one rigid shape, each with that in its own space."""
-        top, items = self._world.find(path), self._group.items
-        for node in top.subtree() if top else ():
-            item = None if node.slot is None else items.get(node.slot)
-            if item is None or (moving_only and is_still(item)):
-                continue
-            if isinstance(item.content, Part) and not deforms(item.content.shape):
-                yield node.path, item.content
+        items = self._group.moving_items if moving_only else self._group.items
+        for slot in items if path == "/" else self._world.slots_of(path):
+            if (item := items.get(slot)) and isinstance(item.content, Part) and not deforms(item.content.shape):
+                yield self.path_of(slot), item.content
 
     def reserve_prim(self) -> int:
         """A slot for things that are not on the stage, which no path covers."""

@@ -1,6 +1,6 @@
 """A mirror of the stage's prims that remembers what was read, so that an edit costs only the prims that it touches."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 from weakref import WeakSet, WeakValueDictionary
 
@@ -135,7 +135,7 @@ class Node:
 
 
 class Slots:
-    """Numbers the prims that have geometry. `revision` changes when an answer of `Tree.slots_under` does."""
+    """Numbers the prims that have geometry. `revision` changes with `count`, or the slots under a `watched` path."""
 
     def __init__(self) -> None:
         self.paths: list[str] = []  # by slot
@@ -193,14 +193,11 @@ class Tree:
                 node = node.children.get(name)
         return node
 
-    def slots_under(self, paths: Collection[str]) -> list[int]:
-        """The slots at or beneath these paths. One that ends in "/." stands for its prim alone."""
-        slots = []
-        for path in paths:
-            self.slots.watched.add(own := path.removesuffix("/."))
-            if top := self.find(own):
-                slots += [node.slot for node in (top.subtree() if own == path else [top]) if node.slot is not None]
-        return slots
+    def slots_of(self, path: str) -> list[int]:
+        """The slots at or beneath a path. One that ends in "/." stands for its prim alone."""
+        top = self.find(path.removesuffix("/."))
+        nodes = () if top is None else [top] if path.endswith("/.") else top.subtree()
+        return [node.slot for node in nodes if node.slot is not None]
 
     def reserve_ids(self, count: int, path: str) -> range:
         check_limit("object ids", self.id_count + count, path)

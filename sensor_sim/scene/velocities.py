@@ -77,7 +77,7 @@ class EditVelocities:
 
     def forget(self) -> bool:
         """Put everything at rest. True if anything was moving."""
-        moving, self._edited, self._histories, self._moving = self.any, {}, {}, {}
+        moving, self._histories, self._moving = self.any, {}, {}
         return moving
 
     def advance(self, timeline: Timeline, start_ns: int, end_ns: int) -> bool:
