@@ -79,7 +79,7 @@ class Obstructions:
     def _causes(self, sensors: tuple[str, ...], ignored: Ignored, scan: Scan) -> Iterator[tuple[tuple[str, str], str]]:
         """Each cause, as a sensor and a prim, with its message."""
         count = min(max(_BEAMS_OF_ALL_TILES // len(sensors), _FEWEST_BEAMS), _BEAMS)
-        directions = scan.beam_directions(np.arange(count) * _STRIDE % 1)
+        directions = scan.beam_directions(np.arange(count, dtype=np.float64) * _STRIDE % 1)
         if not len(directions):
             return
         start_ns, end_ns = scan.firing_window_ns

@@ -36,6 +36,7 @@ def test_plate_and_trihedral_read_their_cross_sections_at_any_range(device, mode
     else:
         target, expected = add_trihedral(stage, "/Target", (10, 0, 0)), 0
     simulator = Simulator(stage, device=device)
+    simulator.scene.teleport_speed_mps = 0  # each new place is a jump
     for range_m in (10, 14, 20, 40, 80, 160):
         azimuth, elevation, roll = rng.uniform((-2, -1, 0), (2, 1, 90))
         place(target, towards(range_m, azimuth, elevation), (roll, -elevation, azimuth))
