@@ -108,7 +108,7 @@ class Plan:
         self._bends, self._least_rate = lru_cache(64)(self._measure), lru_cache(8)(self._pace)
 
     def intervals(self, start: float, end: float, most: int) -> int:
-        """How many the window between two time codes needs, up to `most`."""
+        """How many intervals the window between two time codes needs, up to `most`."""
         if not self._playback.linkage.has_keys:
             return 1
         start_s, end_s = start / self._codes_per_second + 1e-9, end / self._codes_per_second - 1e-9

@@ -4,6 +4,7 @@ The stage's movers share a tree with the bodies that have no world, and each wor
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,23 +51,28 @@ class _Worlds:
 
     def __init__(self, world: NDArray[np.int32], chosen: NDArray[np.bool_], first_node: int) -> None:
         self.movers = np.flatnonzero(chosen)[np.argsort(world[chosen], kind="stable")].astype(np.int32)
-        self.numbers, self.sizes = np.unique(world[chosen], return_counts=True)
-        self.first_node = first_node
+        self.numbers, sizes = np.unique(world[chosen], return_counts=True)
+        self.sizes, self.first_node = tuple(sizes.tolist()), first_node
 
-    def trees(self, boxes: NDArray[np.float32], arity: int) -> _Trees:
-        """A tree for each world, with the roots first, from a box for each of `movers`."""
-        forest = build(boxes, self.sizes, np.zeros(len(self.sizes)), Fanout(arity, 1))
-        links = forest.nodes.view(np.int32)[:, LINK]
+    def trees(self, forest: Forest) -> _Trees:
+        """A forest with a tree for each world, whose leaves count in `movers`, with the movers' own numbers."""
+        trees = _trees(forest, self.first_node)
+        links = trees.nodes.view(np.int32)[:, LINK]
         leaves = links < EMPTY_LEAF
         links[leaves] = ~(self.movers[forest.order[~links[leaves] >> 3]] << 3 | 1)
-        return _trees(forest, self.first_node)
+        return trees
 
 
-def _boxes_in_line(count: int) -> NDArray[np.float32]:
-    """Boxes that the builder halves evenly."""
-    boxes = np.tile(np.array([0, 0, 0, 0, -1, -1, -1, 0], np.float32), (count, 1))
-    boxes[:, [0, 4]] += (np.arange(count) % 4096)[:, None] * (1, -1)
-    return boxes
+def _forest(boxes: NDArray[np.float32], sizes: Sequence[int], arity: int) -> Forest:
+    return build(boxes, sizes, np.zeros(len(sizes)), Fanout(arity, 1))
+
+
+@lru_cache(2)  # the same worlds come again whenever the stage's movers change
+def _balanced_forest(sizes: tuple[int, ...], arity: int) -> Forest:
+    """Trees that suit any poses as well as any others. The builder halves a line of boxes evenly."""
+    boxes = np.tile(np.array([0, 0, 0, 0, -1, -1, -1, 0], np.float32), (sum(sizes), 1))
+    boxes[:, [0, 4]] += (np.arange(len(boxes)) - np.repeat(np.cumsum(sizes), sizes))[:, None] * (1, -1)
+    return _forest(boxes, sizes, arity)
 
 
 class MovingLayer:
@@ -95,7 +101,7 @@ class MovingLayer:
             boxes=backend.empty((self._count, 8), np.float32),
         )
         self._always = backend.upload(np.tile(np.array([-np.inf, np.inf], np.float32), self._count))
-        self._plant(np.full(self._count, NO_WORLD, np.int32) if movers.bodies is None else movers.bodies.world)
+        self._lay_out_trees(np.full(self._count, NO_WORLD, np.int32) if movers.bodies is None else movers.bodies.world)
 
     def fit(self, motion: Motion, start_ns: int, view: View) -> Event:
         """Fill in the moving part of `view`, which is ready at the event."""
@@ -148,12 +154,12 @@ class MovingLayer:
             rows["root"][mover], used = used, used + len(built.tree.nodes)
         return _joined(parts, self._shapes.fanout.arity)
 
-    def _plant(self, world: NDArray[np.int32]) -> None:
+    def _lay_out_trees(self, world: NDArray[np.int32]) -> None:
         """Build the small worlds' trees for good, and leave room for the large ones."""
         arity, small = self._job.arity, np.bincount(world - NO_WORLD)[world - NO_WORLD] <= SMALL_WORLD
         small &= (world != NO_WORLD) | (self._first_body == 0)  # the stage's movers decide where the centre is
         worlds = _Worlds(world, small, len(self._meshes.nodes))
-        self._small = [worlds.trees(_boxes_in_line(len(worlds.movers)), arity)] if small.any() else []
+        self._small = [worlds.trees(_balanced_forest(worlds.sizes, arity))] if small.any() else []
         self._large = _Worlds(world, ~small, worlds.first_node + sum(len(trees.nodes) for trees in self._small))
         roots = np.full(world.max() - NO_WORLD + 1, -1, np.int32)
         for each in (worlds, self._large):
@@ -190,7 +196,7 @@ class MovingLayer:
         boxes = boxes[self._large.movers]
         boxes[boxes[:, 0] > -boxes[:, 4]] = 0  # of the movers that have no pose
         middle = middle_of(self._job.centre + (boxes[:, :3] - boxes[:, 4:7]).astype(np.float64) / 2)
-        self._use([*self._small, self._large.trees(boxes, self._job.arity)])
+        self._use([*self._small, self._large.trees(_forest(boxes, self._large.sizes, self._job.arity))])
         self._job.centre, self._measured = middle, None
 
     def _take(self, motion: Motion) -> None:
