@@ -79,14 +79,16 @@ def _scaled(pose: Pose, by: Vec) -> Pose:
     return Pose((x * by, y * by, z * by), pose.position)
 
 
-@formula
+@routine
 def _rotated(pose: Pose, kind: Value, angle: Value) -> Pose:
     (x, y, z), (sine, cosine) = transposed(pose.matrix), sincos(angle)
-    about_x = x, y * cosine + z * sine, z * cosine - y * sine
-    about_y = x * cosine - z * sine, y, z * cosine + x * sine
-    about_z = x * cosine + y * sine, y * cosine - x * sine, z
-    axes = select(kind == ROTATE_X, about_x, select(kind == ROTATE_Y, about_y, about_z))
-    return Pose(transposed(axes), pose.position)
+    if kind == ROTATE_X:
+        y, z = y * cosine + z * sine, z * cosine - y * sine
+    elif kind == ROTATE_Y:
+        x, z = x * cosine - z * sine, z * cosine + x * sine
+    else:
+        x, y = x * cosine + y * sine, y * cosine - x * sine
+    return Pose(transposed((x, y, z)), pose.position)
 
 
 @formula
@@ -105,8 +107,10 @@ def _key_before(keys: Buffer, first: Value, count: Value, code: Value) -> Value:
     low, high = i32(0), count - 1
     while high - low > 1:
         middle = (low + high) >> 1
-        before = keys[first + middle] <= code
-        low, high = select(before, middle, low), select(before, high, middle)
+        if keys[first + middle] <= code:  # most links take the same way, so a branch is quicker than `select`
+            low = middle
+        else:
+            high = middle
     return low
 
 
@@ -118,13 +122,13 @@ def _store_columns(rows: Buffer, first: Value, pose: Pose) -> None:
 
 @kernel(grain=ALONE)
 def evaluate(job: Chains, index: Value) -> None:
-    """One link at one knot. Keys blend as in USD: linearly, quaternions along the arc, and held beyond the ends."""
+    """Find one link's pose at one knot. As in USD, keys blend linearly or along the arc, and hold beyond the ends."""
     knots = job.knots
     knot = index % knots
     code = job.codes[knot] if job.codes.size > 0 else job.first_code + knot * job.code_step
     parent, first_op, end_op, _ = job.links.quad(index // knots)
     pose = load_pose(job.out, 3 * (parent * knots + knot)) if parent >= 0 else _identity()
-    searched, found, found_fraction = i32(-1), i32(0), f64(0)  # a link's ops tend to fraction their keys
+    searched, found, found_fraction = i32(-1), i32(0), f64(0)  # a link's ops tend to share their keys
     for op in range(first_op, end_op):
         kind, first, count, row = job.ops.quad(op)
         if count > 1 and first != searched:
