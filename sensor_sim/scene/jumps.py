@@ -37,7 +37,8 @@ from sensor_sim.scene.arrays import CUT_AT_END, CUT_AT_START
 from sensor_sim.scene.timeline import Window
 
 SUDDEN_S = 0.0005  # a move that takes less time than this may be a jump
-FAST_M_S = 100  # and so may a longer one that is faster than this
+BRIEF_S = 0.002  # so may one that starts and stops within an interval or two of this length
+FAST_M_S = 100  # and so may any that is faster than this
 ABRUPT = 4  # a jump is this many times faster than the motion before and after it
 ABRUPT_AT_KEYS = 2  # or this many times faster than either, where keyframes say that something jumps
 SHORTEST_M = 0.001
@@ -56,6 +57,7 @@ class Search(Struct):
     strides = Array(np.int32)  # [tracks or meshes, knots]: the bits of how far each moves in each interval, in metres
     expected = Input(np.float32)  # [knots]: the cut that keyframes suggest for each interval
     least_m = Field(np.float32)  # the shortest jump in any other interval
+    least_at_ends_m = Field(np.float32)  # near the window's ends, where a start or a stop looks like one
     first_point = Input(np.int32)  # [meshes]
     out = Array(np.float32)  # the tracks' cuts, or the points, which hold the meshes' cuts
 
@@ -95,7 +97,8 @@ def _is_jump(job: Search, row: Value, interval: Value) -> Value:
         return stride_m > ABRUPT_AT_KEYS * calmest_m
     # Not the next intervals, because a knot may fall within a jump.
     around_m = maximum(_stride_m(job, row, interval - 2, f32(0)), _stride_m(job, row, interval + 2, f32(0)))
-    return stride_m > maximum(ABRUPT * around_m, job.least_m)
+    least_m = job.least_m if interval >= 2 and interval < job.knots - 3 else job.least_at_ends_m
+    return stride_m > maximum(ABRUPT * around_m, least_m)
 
 
 @kernel(grain=8192)
@@ -164,6 +167,7 @@ class JumpFinder:
             expected[(last - 1)[crosses & (last > 0) & (last < knots)]] = CUT_AT_END
         job = Search(knots=knots, expected=self._stream.on_device(expected))
         job.strides = self._backend.empty((rows, knots), np.int32)
-        job.least_m = SHORTEST_M if sudden else FAST_M_S * interval_s
+        job.least_m = SHORTEST_M if interval_s <= BRIEF_S else FAST_M_S * interval_s
+        job.least_at_ends_m = SHORTEST_M if sudden else FAST_M_S * interval_s
         self._stream.clear(job.strides)
         return job

@@ -1,5 +1,7 @@
 """Whatever makes a wall jump, rays find it on its path and at its true speed."""
 
+from functools import partial
+
 import numpy as np
 import probing
 import pytest
@@ -26,12 +28,12 @@ def by_points(stage, keys):
         points.Set([(x, y, z) for _, y, z in points.Get()], time)
 
 
-def by_instancer(stage, keys):
+def by_instancer(stage, keys, crowd=0):
     instancer = UsdGeom.PointInstancer.Define(stage, "/Many")
     instancer.CreatePrototypesRel().AddTarget(add_wall(stage, "/Many/Wall", (0, 0, 0)).GetPath())
-    instancer.CreateProtoIndicesAttr([0])
+    instancer.CreateProtoIndicesAttr([0] * (1 + crowd))
     for time, x in keys.items():
-        instancer.CreatePositionsAttr().Set([(x, 0, 0)], time)
+        instancer.CreatePositionsAttr().Set([(x, 0, 0)] + [(-9, 0, 0)] * crowd, time)
 
 
 def by_joint(stage, keys, method="classicLinear"):
@@ -81,6 +83,11 @@ def assert_on_path(backend, scene, jump_s, hop_m, speed_mps=SPEED_MPS, late_s=0.
 @pytest.mark.parametrize("move", MOVES)
 def test_close_keys_are_a_jump(move, jump_s, hop_m, backend):
     assert_on_path(backend, jumping(move, jump_s, hop_m, backend), jump_s, hop_m)
+
+
+def test_a_small_hop_in_a_crowd_is_a_jump(backend):
+    scene = jumping(partial(by_instancer, crowd=3000), 0.0437, 0.09, backend)
+    assert_on_path(backend, scene, 0.0437, 0.09, late_s=0.002)
 
 
 @pytest.mark.parametrize("hop_m", [20, 0.03])
