@@ -14,7 +14,7 @@ FINEST_BEND_M = 0.001
 
 
 def allowed_bend_m(count: int, crowd: int, coarsest_m: float) -> float:
-    """Knots that cost little are spent more freely: only a crowd is left as coarse as it may be."""
+    """The bend allowed to `count` movers. A few get more knots, which cost little; a crowd gets the coarsest."""
     return min(max(coarsest_m * count / crowd, FINEST_BEND_M), coarsest_m)
 
 

@@ -118,7 +118,7 @@ class Sampler:
         if may_jump:
             self._jumps.cut_tracks(poses, selection.reach, cuts, gaps, window)
         if playback and given_cuts is not None:
-            playback.hand_down(given_cuts, cuts, len(window.codes))
+            playback.inherit_cuts(given_cuts, cuts, len(window.codes))
         selection.movers = selection.movers or self._movers(selection, window)
         points, points_have_cuts = selection.deformation.sample(window) if selection.deformation else (None, False)
         alive = _alive(selection, window)

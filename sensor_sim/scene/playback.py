@@ -65,7 +65,7 @@ class Playback:
             self.run(*codes, out[lap * len(self.linkage) :] if lap else out)
         return cuts
 
-    def hand_down(self, given_cuts: DeviceArray, cuts: DeviceArray, laps: int) -> None:
+    def inherit_cuts(self, given_cuts: DeviceArray, cuts: DeviceArray, laps: int) -> None:
         """Copy the cuts that `play` gave to those of the links that the sources carry."""
         job = Inheritance(knots=cuts.shape[1], given_row=self._given_row, given_cuts=given_cuts, cuts=cuts)
         self.stream.run(job, [(_inherit_cuts, laps * len(self.linkage) * job.knots)])

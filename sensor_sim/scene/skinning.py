@@ -30,7 +30,7 @@ class Skeletons:
         self._bones: dict[Usd.Prim, list[Link] | None] = {}
 
     def find(self, prim: Usd.Prim, notes: list[str]) -> "Rigging | None":
-        """`notes` is told why a prim that is meant to move will not."""
+        """What skins a prim, if anything does. `notes` is told why a prim that is meant to move will not."""
         root, skeleton = UsdSkel.Root.Find(prim), UsdSkel.BindingAPI(prim).GetInheritedSkeleton()
         influenced = UsdGeom.PrimvarsAPI(prim).HasPossiblyInheritedPrimvar("skel:jointIndices")
         if not (influenced or UsdSkel.BindingAPI(prim).GetBlendShapesAttr().Get()):

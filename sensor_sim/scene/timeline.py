@@ -17,7 +17,7 @@ BRIEF_NS = 2_000_000  # a window as short as a radar's, which needs no knots wit
 
 
 class Times(NamedTuple):
-    """The same instants on both clocks."""
+    """Some instants, both in the simulation's nanoseconds and in the stage's time codes."""
 
     ns: NDArray[np.int64]
     codes: NDArray[np.float64]
@@ -47,7 +47,7 @@ class Timeline:
             raise SensorSimError("cannot loop a stage with no duration: set its startTimeCode and endTimeCode")
 
     def at(self, ns: NDArray[np.int64]) -> Times:
-        """A series of times that ends exactly on the loop's seam ends with the lap, and does not begin the next."""
+        """Some times with their codes. A series that ends just as the loop wraps ends with the lap, not the next."""
         elapsed = ns - self.origin_ns  # in integers, because epoch times do not fit a float
         if self.loop_ns:
             elapsed %= self.loop_ns
@@ -116,7 +116,7 @@ class Epochs:
         return len(self._edges) - 1
 
     def span(self, epoch: int) -> tuple[float, float]:
-        """[from, until) in time codes."""
+        """The time codes from which, and until which, an epoch lasts."""
         return float(self._edges[epoch]), float(self._edges[epoch + 1])
 
     def inside(self, epoch: int, code: float) -> float:

@@ -85,12 +85,6 @@ def placement_for(view: View, viewer: Value, instance: Value, ray: Ray) -> Place
 
 
 @routine
-def placement_of(view: View, instance: Value, ray: Ray) -> Placement:
-    """As `placement_for`, for the only viewer."""
-    return placement_for(view, i32(0), instance, ray)
-
-
-@routine
 def instance_box(view: View, instance: Value, placement: Placement) -> OrientedBox:
     """The box around an instance. That of a deforming mesh holds it throughout the view's window."""
     root, kind, _, _ = _quad(view, instance, i32(0))

@@ -66,7 +66,7 @@ class View(Struct):
 
 
 class Ray(NamedTuple):
-    """In world axes and metres. It starts at `anchor` + `origin`, and `time` is a fraction of the view's window."""
+    """A ray in world axes and metres. It starts at `anchor` + `origin`. Its `time` is a fraction of the window."""
 
     anchor: Vec
     origin: Vec
@@ -75,7 +75,7 @@ class Ray(NamedTuple):
 
 
 class Hit(NamedTuple):
-    """On a miss `instance` is -1 and `distance_m` is the far limit."""
+    """Where a ray meets a surface. On a miss `instance` is -1 and `distance_m` is the far limit."""
 
     distance_m: Value
     instance: Value  # movers follow the fixed instances
@@ -85,7 +85,7 @@ class Hit(NamedTuple):
 
 
 def anchor_near(position_m: NDArray[np.float64]) -> NDArray[np.float32]:
-    """On the host: an anchor for rays from about there. Subtract it from their origins in float64."""
+    """An anchor, on the host, for rays that start near a position. Subtract it from their origins in float64."""
     return position_m.astype(np.float32)
 
 
