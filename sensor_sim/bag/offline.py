@@ -56,6 +56,7 @@ class OfflineRun(Runner):
             result = self.step_to_ns(min(end_ns, sim.time_ns - sim.time_ns % tick_ns + tick_ns))
             messages = [clock_message(result.end_ns)] if wanted(CLOCK) else []
             messages += [message for message in self.wire.messages(result, wanted) if wanted(message.topic)]
+            self.log_obstructions(result)
             yield Batch(result.end_ns, messages)
 
     def _chosen_topics(self) -> set[Topic]:

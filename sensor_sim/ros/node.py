@@ -86,7 +86,7 @@ class SensorSimNode:
         self._open_clock()
 
         logger.info("loading %s; a first run also compiles its kernels", settings.stage or "the stage")
-        runner = Runner(config)
+        self._runner = runner = Runner(config)
         self.sim, self.rig, self.wire = runner.sim, runner.rig, runner.wire
         if not self.sim.scene.sensor_paths:
             logger.error("%s has no sensor: no active OmniLidar or OmniRadar prim, and none in the rig", settings.stage)
@@ -207,6 +207,7 @@ class SensorSimNode:
             for message in self.wire.messages(result, wanted=lambda topic: recording or self._publishers.wanted(topic)):
                 self._send(message)
             self._diagnostics.count(result, time.monotonic() - woke_s)
+            self._runner.log_obstructions(result)
 
     def _restart(self, from_ns: int | None, to_ns: int) -> None:
         if from_ns is not None:

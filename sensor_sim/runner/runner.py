@@ -20,6 +20,7 @@ from sensor_sim.wire import Wire
 
 logger = logging.getLogger(__name__)
 
+LOOKS_PER_STEP = 4  # each waits for the device
 UNIX_TIME_NS = 10**17  # three years: no simulation's clock gets this far
 
 
@@ -100,16 +101,12 @@ class Runner:
             logger.warning("%s", self.needs.holding(window, held))
 
     def step_to_ns(self, end_ns: int) -> StepResult:
-        """Steps the engine. Scans that began before the run, or whose sensor had no pose, are left out.
-
-        Now and then it looks for what blinds a sensor, and logs that.
-        """
+        """Steps the engine. Scans that began before the run, or whose sensor had no pose, are left out."""
         result = self.sim.step_to_ns(end_ns)
         if due := [output for output in result.values() if output.frames]:
             for output in due:
                 output.frames = [frame for frame in output.frames if frame.scan.timestamp_ns >= self._start_ns]
             self.needs.drop_unposed(result)
-            self._log(self.sim.obstructions(result))
         return result
 
     def first_scans(self, start_ns: int) -> dict[str, Scan]:
@@ -130,10 +127,11 @@ class Runner:
             result = self.sim.step_to_ns(to_ns)
             for key in result.keys() - keys:
                 result[key].frames = []
-            self._log(self.sim.obstructions(result, at_most=None))
+            self.log_obstructions(result, at_most=None)
             scans |= {key: result[key].frames[0].scan for key in keys if result[key].frames}
         return {key: scans[key] for key in self.sim.products if key in scans}
 
-    def _log(self, warnings: list[str]) -> None:
-        for warning in warnings:
+    def log_obstructions(self, result: StepResult, at_most: int | None = LOOKS_PER_STEP) -> None:
+        """Now and then, looks for what blinds a sensor in the step just taken. Call it once the scans are sent."""
+        for warning in self.sim.obstructions(result, at_most):
             logger.warning("%s", warning)
