@@ -131,7 +131,7 @@ def _advance(nodes: Buffer, stack: Buffer, cursor: _Cursor, keys: _Keys) -> _Cur
     stack[top + _NEXT_KEY] = next_key
     top += select(next_key == _NO_KEY, 0, _FRAME)
     stack[top + _NODE], stack[top + _NEXT_KEY], stack[top + _KEY_BELOW] = link, 0, least_key
-    top -= link >> 31 & _FRAME
+    top = select(link < 0, top - _FRAME, top)
     return _Cursor(stack[top + _NODE], stack[top + _NEXT_KEY], top, least_key, link)
 
 
