@@ -90,6 +90,8 @@ def join(tables: Sequence[Rows]) -> Rows:
 
 def invertible(rows: Rows) -> Rows:
     """Without the rows that are scaled to a line or a point, or not finite. Flattened ones get a little thickness."""
+    if not len(rows):
+        return rows
     x, y, z = np.moveaxis(rows.transform[..., :3], 2, 0)
     with np.errstate(all="ignore"):
         size = np.einsum("nij,nij->n", rows.transform[..., :3], rows.transform[..., :3]) ** 1.5

@@ -20,7 +20,7 @@ from sensor_sim.scene.rows import Part
 from sensor_sim.scene.timeline import Timeline, Times
 from sensor_sim.scene.tree import MOVED, RESHAPED, Node, Tree
 
-TELEPORT_SPEED_MPS = 100.0
+TELEPORT_SPEED_MPS = 75.0  # 270 km/h
 LONGEST_GAP_NS = 1_000_000_000  # between edits that are not at consecutive steps
 _NUDGE_S = 1e-5  # velocities are found by taking the edited transforms this much further
 

@@ -1,13 +1,16 @@
 """Keeps the device's copy of a scene up to date, and hands out views of it."""
 
 from collections.abc import Iterable
+from functools import cache
 from itertools import chain
 from typing import Protocol
 from weakref import WeakSet
 
 import numpy as np
+from pxr import Usd, UsdGeom
 
 from sensor_sim.compute import Backend, DeviceArray, Event, Stream
+from sensor_sim.scene import Scene
 from sensor_sim.scene.arrays import Motion, Movers
 from sensor_sim.scene.static import StaticTable
 from sensor_sim.scene.velocities import MoverVelocities
@@ -18,6 +21,7 @@ from sensor_sim.trace.view import View
 
 VIEWS_KEPT = 8  # sensors that run at one rate share their windows
 SPARE_PRIMITIVES = 4096  # the pools start afresh when they hold this many more than twice what is in use
+LARGE_SCENE_ROWS = 10_000  # beside loading so many, loading the kernels that edits may need is not felt
 
 Ignored = tuple[tuple[str, ...], ...]  # for each viewer, the paths of the subtrees that it does not see
 
@@ -153,6 +157,8 @@ class World:
             shapes.add(table.tables[0].shapes + moving_shapes)
             self._fixed = FixedLayer(table, shapes, self._backend)
             self._primitives_in_use += shapes.primitives.used - used
+            if len(table.tables[0].shape) >= LARGE_SCENE_ROWS:
+                _warm_up(self._backend)
         elif new_movers:
             shapes.add(moving_shapes)
         if self._fixed.behind:
@@ -166,3 +172,16 @@ class World:
     @property
     def _mostly_unused(self) -> bool:
         return self._shapes.primitives.used > 2 * self._primitives_in_use + SPARE_PRIMITIVES
+
+
+@cache
+def _warm_up(backend: Backend) -> None:
+    """Load the kernels that a stage needs once edits add a mesh or keep moving a prim, so that no step stalls then."""
+    stage = Usd.Stage.CreateInMemory()
+    quad = UsdGeom.Mesh.Define(stage, "/Quad")
+    quad.CreatePointsAttr([(0, 0, 0), (1, 0, 0), (1, 1, 0), (0, 1, 0)])
+    quad.CreateFaceVertexCountsAttr([4])
+    quad.CreateFaceVertexIndicesAttr([0, 1, 2, 3])
+    scene = Scene(stage, backend, strict=False)
+    scene.drive("/Quad", lambda times_ns: np.tile(np.eye(3, 4), (len(times_ns), 1, 1)))
+    World(scene, backend).view(backend.stream(), 0, 10**8)
