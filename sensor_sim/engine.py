@@ -227,6 +227,11 @@ class Engine:
         self._sensors.set_attributes(sensor_path, edits)
 
     @locked
+    def prepare_obstructions(self) -> None:
+        """Make the first call of `obstructions` as quick as the others."""
+        self._obstructions.prepare()
+
+    @locked
     def obstructions(self, result: StepResult, at_most: int | None = 4) -> list[str]:
         """Warnings that name what blinds sensors in the step just taken, of `at_most` products. Each comes once."""
         return self._obstructions.warnings(self._sensors.products, result, at_most) if self.ready else []

@@ -28,6 +28,11 @@ class Rays:
     for all beams. Directions may have any length. Surfaces nearer than `near_m` are passed through.
     """
 
+    directions: Floats
+    origins: Floats
+    near_m: float
+    far_m: float
+
     def __init__(self, directions: Any, origins: Any = None, near_m: float = 0, far_m: float = math.inf) -> None:
         directions = _vectors(directions, "directions")
         origins = _vectors((0, 0, 0) if origins is None else origins, "origins")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sensor_sim.compute import Array, Backend, Field, Input, Nested, Struct, Value, Vec, f32, kernel, xyz
 from sensor_sim.errors import SensorSimError, listed
 from sensor_sim.outputs import Scan, StepResult
-from sensor_sim.rigid import Floats, compose, invert
+from sensor_sim.rigid import IDENTITY, Floats, compose, invert
 from sensor_sim.scene import Scene
 from sensor_sim.sensors.products import Product
 from sensor_sim.sensors.reference import Mount
@@ -56,6 +56,10 @@ class Obstructions:
         self._stream = backend.stream()
         self._looked_ns: dict[str, int] = {}
         self._said: dict[str, set[tuple[str, str]]] = {}
+
+    def prepare(self) -> None:
+        """Loads the kernel, which would otherwise be compiled while a clock runs."""
+        self._trace((), IDENTITY[None], np.eye(3), 0)
 
     def warnings(self, products: Mapping[str, Product], result: StepResult, at_most: int | None = 4) -> list[str]:
         """What is newly wrong with a step's scans. It looks at `at_most` products, and waits for the device if so."""

@@ -141,7 +141,7 @@ def test_arrays_keep_their_values_through_later_steps(backend):
         batch.set_poses([[x, 0, 0]])
         sim.step(0.02)
         held.append(backend.xp.from_dlpack(batch.ranges))
-    assert [float(backend.download(each)[0, 0]) for each in held] == pytest.approx([10, 9, 8, 7, 6, 5])
+    assert [each.tolist()[0][0] for each in held] == pytest.approx([10, 9, 8, 7, 6, 5])
 
 
 def test_beams_miss_until_the_first_poses_and_after_a_reset_until_a_step(device, caplog):
