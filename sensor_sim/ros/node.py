@@ -91,6 +91,8 @@ class SensorSimNode:
         if not self.sim.scene.sensor_paths:
             logger.error("%s has no sensor: no active OmniLidar or OmniRadar prim, and none in the rig", settings.stage)
         self.wire.count_publishers = lambda topic: self.node.count_publishers(self.node.resolve_topic_name(topic.name))
+        if not settings.owns_clock:  # another's clock would not wait for the compiler
+            self.sim.prepare_obstructions()
         self.pacer = Pacer(runner)
         names = {path: name for name, path in self.wire.sensors.items()}
         self._diagnostics = diagnostics.Diagnostics(self.node, self.sim, names, self.clock, self.pacer)
