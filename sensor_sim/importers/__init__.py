@@ -1,0 +1,81 @@
+"""Worlds of every format, as USD stages.
+
+A format is a module with `read(path: Path, locator: Locator) -> Usd.Stage`, and a line in `FORMATS`.
+"""
+
+import importlib
+import os
+import re
+from pathlib import Path
+
+from pxr import Usd
+
+from sensor_sim.errors import SensorSimError
+from sensor_sim.files import expand_user
+from sensor_sim.importers.locate import AssetRoots, Locator
+from sensor_sim.scene import open_stage
+
+World = str | os.PathLike[str] | Usd.Stage
+
+# The module of this package that reads each suffix, and each root element of an .xml file.
+FORMATS = {
+    "sdf": (".sdf", ".world", "<sdf>", "<gazebo>"),
+    "urdf": (".urdf", ".xacro", "<robot>"),
+    "mjcf": (".mjcf", "<mujoco>"),
+    "meshes": (".glb", ".gltf", ".obj", ".stl", ".ply", ".dae"),
+    "nav2": (".yaml", ".yml"),
+}
+_MODULES = {key: module for module, keys in FORMATS.items() for key in keys}
+
+
+def open_world(source: World, asset_roots: AssetRoots = (), skip_missing_assets: bool = False) -> Usd.Stage:
+    """A private stage of a world's file, or of a Gazebo model's folder or URI. A stage is returned as it is.
+
+    `asset_roots` says where the files that it names are: see `Locator`. Geometry that is not found is an error,
+    unless `skip_missing_assets` makes it a warning.
+    """
+    if isinstance(source, Usd.Stage):
+        return source
+    locator = Locator(asset_roots)
+    path = _world_path(os.fspath(source), locator)
+    stage = read_world(path, locator)
+    locator.report(path, skip_missing_assets)
+    return stage
+
+
+def read_world(path: Path, locator: Locator) -> Usd.Stage:
+    """A file's stage, by the importer of its format. What is missing is left in `locator`."""
+    if path.is_dir() and any((path / name).is_file() for name in ("model.config", "model.sdf")):
+        key = ".sdf"
+    elif not path.is_file():
+        raise SensorSimError(f"stage {path} {'is not a file' if path.exists() else 'does not exist'}")
+    elif not path.stat().st_size:
+        raise SensorSimError(f"stage {path} is an empty file")
+    elif Usd.Stage.IsSupportedFile(f"world{path.suffix}") and path.suffix.lower() not in _MODULES:
+        return open_stage(path)
+    else:
+        key = _root_element(path) if path.suffix.lower() == ".xml" else path.suffix.lower()
+    if key not in _MODULES:
+        known = ", ".join(key for key in _MODULES if key.startswith("."))
+        roots = ", ".join(key for key in _MODULES if key.startswith("<"))
+        raise SensorSimError(f"stage {path} is not USD, nor {known}, nor an .xml file that starts with {roots}")
+    return importlib.import_module(f"{__name__}.{_MODULES[key]}").read(path, locator)
+
+
+def _world_path(source: str, locator: Locator) -> Path:
+    if "://" not in source:
+        return expand_user(source)
+    if path := locator.find(source, Path.cwd()):
+        return path
+    raise SensorSimError(f"stage {source} is not on this machine, and nothing is fetched; see `asset_roots`")
+
+
+def _root_element(path: Path) -> str:
+    """Found with no parser, so that a broken file still reaches the importer that can say what is wrong with it."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(1 << 20).replace(b"\0", b"")  # which makes ASCII of UTF-16
+    except OSError as error:
+        raise SensorSimError(f"stage {path} cannot be read: {error.strerror}") from None
+    tags = (match[1] for match in re.finditer(rb"<!--.*?(?:-->|\Z)|<([A-Za-z][\w.-]*)", head, re.DOTALL))
+    return f"<{next(filter(None, tags), b'').decode()}>"
