@@ -51,8 +51,9 @@ def main() -> None:
         pip = [directory / "bin/python", "-m", "pip", "install", "--quiet", "--prefer-binary"]
         pip += ["--no-compile"] * ("test" in arguments.extras)  # the tests import a small part of their tools
         print(f"Installing sensor_sim's dependencies into {directory}", flush=True)
-        if status := subprocess.run([*pip, *requirements], check=False).returncode:
-            sys.exit(status)
+        for wanted in (["pip>=23.1"], requirements):  # Python 3.10 brings a pip that can backtrack without end
+            if status := subprocess.run([*pip, *wanted], check=False).returncode:
+                sys.exit(status)
         installed.write_text("\n".join(requirements) + "\n")
 
 

@@ -39,7 +39,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(words or ["--help"])
 
 
-def _spell(error: UnicodeError) -> tuple[str | bytes, int]:
+def _spell(error: UnicodeEncodeError) -> tuple[str | bytes, int]:
     """What to print for text that the locale lacks: a file name's own bytes, or else escapes."""
     try:
         return codecs.lookup_error("surrogateescape")(error)
@@ -48,7 +48,7 @@ def _spell(error: UnicodeError) -> tuple[str | bytes, int]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    codecs.register_error("sensor_sim", _spell)
+    codecs.register_error("sensor_sim", _spell)  # type: ignore[arg-type]
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="sensor_sim")
