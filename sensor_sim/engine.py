@@ -39,14 +39,16 @@ R = TypeVar("R")
 logger = logging.getLogger(__name__)
 
 
+def _out_of_memory(error: MemoryError) -> SensorSimError:
+    return SensorSimError(f"out of memory: the stage or its scans are too large for this machine. {error}")
+
+
 @contextmanager
 def reporting_memory() -> Iterator[None]:
     try:
         yield
     except MemoryError as error:
-        raise SensorSimError(
-            f"out of memory: the stage or its scans are too large for this machine. {error}"
-        ) from error
+        raise _out_of_memory(error) from error
 
 
 def locked(method: Callable[Concatenate[E, P], R]) -> Callable[Concatenate[E, P], R]:
@@ -144,29 +146,31 @@ class Engine:
         self._sync()
         return self._sensors.stage_products
 
-    @locked
     def step(self, seconds: float) -> StepResult:
         """Advance the clock, and return the frames that this completes. A GPU may still be tracing them."""
-        exact_ns = _seconds(seconds, "a step") * NS_PER_S + self._remainder_ns
-        whole_ns = max(0, round(exact_ns))
-        result = self.step_to_ns(self.time_ns + whole_ns)
-        self._remainder_ns = exact_ns - whole_ns
-        if whole_ns:
-            for sensor in self._sensors.sensors:
+        with self.lock:
+            exact_ns = _seconds(seconds, "a step") * NS_PER_S + self._remainder_ns
+            whole_ns = max(0, round(exact_ns))
+            result = self.step_to_ns(self.time_ns + whole_ns)
+            self._remainder_ns = exact_ns - whole_ns
+            for sensor in self._sensors.sensors if whole_ns else ():
                 sensor.count_step(self.time_ns)
-        return result
+            return result
 
-    @locked
     def step_to_ns(self, end_ns: int) -> StepResult:
         """Step up to an exact time. A step that fails leaves the clock where it was, so it can be taken again."""
-        start_ns, end_ns = self.time_ns, _checked(end_ns)
-        if end_ns < start_ns:
-            raise SensorSimError(f"cannot step back from {start_ns} ns to {end_ns} ns; reset() jumps to any time")
-        if ready := self._sync():
-            self.scene.advance(start_ns, end_ns)
-        result = self._advance(start_ns, end_ns, ready)
-        result.start_ns, result.end_ns, self.time_ns = start_ns, end_ns, end_ns
-        return result
+        with self.lock:
+            start_ns, end_ns = self.time_ns, _checked(end_ns)
+            if end_ns < start_ns:
+                raise SensorSimError(f"cannot step back from {start_ns} ns to {end_ns} ns; reset() jumps to any time")
+            if ready := self._sync():
+                self.scene.advance(start_ns, end_ns)
+            try:
+                result = self._advance(start_ns, end_ns, ready)
+            except MemoryError as error:
+                raise _out_of_memory(error) from error
+            result.start_ns, result.end_ns, self.time_ns = start_ns, end_ns, end_ns
+            return result
 
     @locked
     def next_due(self) -> tuple[int, int] | None:
@@ -249,28 +253,30 @@ class Engine:
         """Run the sensors that have work in a step."""
         sensors = self._sensors.sensors
         due = [each for each in sensors if end_ns >= each.due_ns or (each.every_step and end_ns > start_ns)]
-        frames: dict[Sensor, list[Frame]] = {}
-        if due:
-            _check_load({sensors[sensor][0]: sensor for sensor in due}, start_ns, end_ns)
-            if ready:
-                self._sensors.follow_housings(due, end_ns)
-            try:
-                with reporting_memory():
-                    for sensor in due:
-                        frames[sensor] = self._frames(sensor, start_ns, end_ns, ready)
-                    if ready:
-                        self._look_ahead(due)
-            except BaseException:
-                frames.clear()  # the traceback would hold their memory
-                for sensor in due:
-                    sensor.seek(start_ns)
-                raise
+        frames = self._run(due, start_ns, end_ns, ready) if due else {}
         result = StepResult({key: ProductOutput([]) for key in self._sensors.products})
         for sensor, own in frames.items():
             keys = sensors[sensor]
             for frame in own:
                 result[keys[frame.product]].frames.append(frame)
         return result
+
+    def _run(self, due: list[Sensor], start_ns: int, end_ns: int, ready: bool) -> dict[Sensor, list[Frame]]:
+        _check_load(due, self._sensors.sensors, start_ns, end_ns)
+        frames: dict[Sensor, list[Frame]] = {}
+        try:
+            if ready:
+                self._sensors.follow_housings(due, end_ns)
+            for sensor in due:
+                frames[sensor] = self._frames(sensor, start_ns, end_ns, ready)
+            if ready:
+                self._look_ahead(due)
+        except BaseException:
+            frames.clear()  # the traceback would hold their memory
+            for sensor in due:
+                sensor.seek(start_ns)
+            raise
+        return frames
 
     def _frames(self, sensor: Sensor, start_ns: int, end_ns: int, ready: bool) -> list[Frame]:
         keys = self._sensors.sensors[sensor]
@@ -303,7 +309,7 @@ class Engine:
 
     def _sync(self) -> bool:
         """Apply live edits, which wait while startup runs. Returns whether it is over."""
-        if not self.ready:
+        if self._startup is not None and not self.ready:
             return False
         self.scene.sync()
         self._sensors.sync(self.time_ns)
@@ -330,13 +336,14 @@ def _checked(time_ns: int) -> int:
     return int(time_ns)
 
 
-def _check_load(due: Mapping[str, Sensor], start_ns: int, end_ns: int) -> None:
+def _check_load(due: list[Sensor], keys: Mapping[Sensor, list[str]], start_ns: int, end_ns: int) -> None:
     extra_bytes = 0
-    for key, sensor in due.items():
+    for sensor in due:
         scans = sensor.profile.schedule.count(start_ns, end_ns)
         extra_bytes += max(0, scans - 1) * sensor.frame_bytes
         if scans > MAX_STEP_SCANS or extra_bytes > MAX_STEP_BYTES:
             raise SensorSimError(
-                f"a step of {(end_ns - start_ns) / NS_PER_S:g} s would give {scans:,} scans of {key}, and the limit is "
-                f"{MAX_STEP_SCANS:,} scans or {MAX_STEP_BYTES >> 30} GiB; take shorter steps, or jump with reset()"
+                f"a step of {(end_ns - start_ns) / NS_PER_S:g} s would give {scans:,} scans of {keys[sensor][0]}, "
+                f"and the limit is {MAX_STEP_SCANS:,} scans or {MAX_STEP_BYTES >> 30} GiB; "
+                "take shorter steps, or jump with reset()"
             )

@@ -174,8 +174,7 @@ class Simulator(Engine):
             each.history.begin_step(start_ns, end_ns)
             if isinstance(each, Bodies) and each.history.changes:  # a step of no time asks for the same window again
                 self.world.forget()
-        with reporting_memory():
-            scans = [batch.scan(start_ns, end_ns) for batch in self._batches]
+        scans = [batch.scan(start_ns, end_ns) for batch in self._batches]
         result = super()._advance(start_ns, end_ns, ready)
         for batch, scan in zip(self._batches, scans, strict=True):
             batch.newest = scan

@@ -13,7 +13,6 @@ from sensor_sim.errors import SensorSimError
 from sensor_sim.lidar.beams import trace_order
 from sensor_sim.lidar.knots_kernel import Knotting, sample_knots
 from sensor_sim.lidar.profile import MAX_BEAMS, check_size
-from sensor_sim.lidar.structs import renew
 from sensor_sim.outputs.memory import Layout, Tensors
 from sensor_sim.rigid import Floats
 from sensor_sim.sensors.batching import BatchScan, BatchSetup, BatchTracer
@@ -100,9 +99,8 @@ class RaysBatch(BatchTracer):
 
     def scan(self, since_ns: int, start_ns: int, end_ns: int) -> BatchScan:
         setup, casting, hits = self._setup, self._casting, self._setup.pool.take(self._hits)
-        casting.knots = self._knotting.plan(setup, 1, end_ns, end_ns)
-        renew(casting, scene=setup.view(end_ns, end_ns))
-        renew(casting, ranges_m=hits["Range"], instance_ids=hits["InstanceId"], kept_ranges_m=hits["kept"])
+        casting.renew(knots=self._knotting.plan(setup, 1, end_ns, end_ns), scene=setup.view(end_ns, end_ns))
+        casting.ranges_m, casting.instance_ids, casting.kept_ranges_m = hits["Range"], hits["InstanceId"], hits["kept"]
         self._job.knotting, self._job.casting = self._knotting, casting
         hits.ready = setup.pool.stream.run(self._job, self._launches)
         made = {"Range": hits, "InstanceId": hits}

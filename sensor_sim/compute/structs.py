@@ -48,6 +48,12 @@ class Struct:
             self.members[name].__set__(copy, value)
         return copy
 
+    def renew(self, **structs: "Struct") -> None:
+        """Set the nested structs that are not these very objects already. Most stay the same from scan to scan."""
+        for name, value in structs.items():
+            if self._values.get(name) is not value:
+                self.members[name].__set__(self, value)
+
     def keep(self, memory: object) -> None:
         """Keep memory alive as the members' is, when a field holds only its address. It replaces what was kept."""
         self._values[" kept"] = memory

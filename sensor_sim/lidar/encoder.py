@@ -13,7 +13,7 @@ from sensor_sim.lidar import place_kernel as kernels
 from sensor_sim.lidar.params import layout_params
 from sensor_sim.lidar.present_kernel import present
 from sensor_sim.lidar.profile import LidarProfile
-from sensor_sim.lidar.structs import DETAILS, NORMAL, renew
+from sensor_sim.lidar.structs import DETAILS, NORMAL
 from sensor_sim.lidar.trace_kernel import Tracing
 from sensor_sim.lidar.tracer import Run, Trace
 from sensor_sim.lidar.trajectory import SensorTrajectory
@@ -42,6 +42,9 @@ class Request:
     echoes: range
     as_contract: bool  # else as wire formats need it: point first, NaN for misses, tile tensors always
     in_first_tile: bool = False  # every tile's points are in the first one's frame
+
+    def __hash__(self) -> int:
+        return hash(self.channels)  # it is a key at every scan, and requests seldom differ in the rest
 
     @cached_property
     def details(self) -> int:
@@ -105,7 +108,8 @@ class OutputEncoder:
             block, job = tensors.block, plan.job
             if block.arguments is None:
                 block.arguments = kernels.Output(**tensors)
-            renew(job, output=block.arguments, records=trace.records, beams=table.beams, shift=trace.shift, order=order)
+            job.renew(output=block.arguments, records=trace.records, beams=table.beams, shift=trace.shift)
+            job.order = order
             job.cells, job.beam_bits = cells, (table.count - 1).bit_length()
             job.first_tile, job.until_ns = source.first_tile, source.until_ns
             if plan.trajectory is not source.trajectory:

@@ -154,13 +154,6 @@ def segment_at(knots: PoseSamples, tile: Value, fraction: Value) -> tuple[Value,
     return first, second, place - f32(first)
 
 
-def renew(job: Struct, **members: Any) -> None:
-    """On the host: set the members that are not these very objects already. Most stay the same from scan to scan."""
-    for name, value in members.items():
-        if getattr(job, name) is not value:
-            setattr(job, name, value)
-
-
 @formula
 def _blend(first: Pose, second: Pose, fraction: Value) -> Pose:
     blend = lerp_pose(first, second, fraction)

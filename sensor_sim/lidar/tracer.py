@@ -15,7 +15,7 @@ from sensor_sim.lidar.echoes import MAX_LOBES, Receiver
 from sensor_sim.lidar.firing import Firing
 from sensor_sim.lidar.profile import Beam, LidarProfile
 from sensor_sim.lidar.scatter import material_rows
-from sensor_sim.lidar.structs import UNFIRED_NS, PoseSamples, Records, Shift, renew
+from sensor_sim.lidar.structs import UNFIRED_NS, PoseSamples, Records, Shift
 from sensor_sim.outputs.memory import Layout, Pool, Tensors
 from sensor_sim.rigid import Floats
 from sensor_sim.scene import Scene
@@ -31,7 +31,7 @@ _RING_RADII = {"gaussian": np.sqrt([1 - math.log(2), 1 + math.log(2)]) / math.sq
 Run = tuple[kernels.Tracing, list[Launch]]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Trace:
     """The records of one scan, filled at once or slice by slice."""
 
@@ -105,7 +105,7 @@ class Tracer:
         job.salt, job.slice_ns = scan_ns * _SCAN_MIXER % 2**64, slice_ns
         if edit_velocities is not None:
             edit_velocities = self._pool.stream.on_device(np.pad(edit_velocities, (*[(0, 0)] * 2, (0, 1))).astype("f4"))
-        renew(job, edit_velocities=edit_velocities)
+        job.edit_velocities = edit_velocities
         return self._run(trace, knots, view)
 
     def warm_up(self, trace: Trace, knots: PoseSamples) -> Run:
@@ -116,7 +116,7 @@ class Tracer:
 
     def _run(self, trace: Trace, knots: PoseSamples, view: View) -> Run:
         job = self._job
-        renew(job, scene=view, knots=knots, beams=trace.table.beams, shift=trace.shift, records=trace.records)
+        job.renew(scene=view, knots=knots, beams=trace.table.beams, shift=trace.shift, records=trace.records)
         return job, [(kernels.trace, self._tiles * trace.table.count)]
 
 

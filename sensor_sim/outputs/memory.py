@@ -38,6 +38,7 @@ class Block(dict[str, DeviceArray]):
 
     def __init__(self, places: Places, memory: DeviceArray, parts: int = 1) -> None:
         self._parts: list[Block | None] = [None] * parts
+        self.is_whole = parts == 1
         self.places, self.memory = places, memory  # not the layout: the pool forgets those that are dropped
         self.releases: list[Any] = []  # CuPy events that mark the end of the application's work on it
         self.arguments: Any = None  # its owner may keep a struct that points into it here
@@ -118,6 +119,8 @@ class Tensors(Mapping[str, DeviceArray]):
 
     def part(self, number: int) -> "Tensors":
         """The tensors of one part of the layout. They keep the whole out of the pool."""
+        if self.block.is_whole:
+            return self
         part = Tensors(self._pool, self.block.part(number))
         part.ready, part._whole = self.ready, self
         return part

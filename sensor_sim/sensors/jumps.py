@@ -9,6 +9,7 @@ from sensor_sim.sensors.reference import Mount
 NO_CUT = -1
 _LEAST_M = 1e-3  # a smaller jump does no harm, and nor does a turn that moves a point this little at `_REACH_M`
 _REACH_M = 10
+_SMOOTH = _LEAST_M / np.array([_REACH_M, _REACH_M, _REACH_M, 1]) / 2  # the second difference of each column
 _ABRUPT = 4  # a jump goes this many times as far as the motion around it
 _SUDDEN_NS = 500_000  # and nearly all of it is over this soon
 _PROBES, _ROUNDS = 32, 3  # they place it within 0.1 microseconds
@@ -19,9 +20,10 @@ def find_cuts(mount: Mount, times_ns: NDArray[np.int64], poses: Floats) -> NDArr
 
     `poses` [tiles, knots, 3, 4] are the mount's at `times_ns`. One that was sampled within a jump is mended in place.
     """
-    steps = np.diff(poses, axis=1)
-    is_smooth = len(times_ns) > 2 and abs(np.diff(steps, axis=1)).max() < _LEAST_M / _REACH_M
-    if len(times_ns) < 2 or is_smooth:
+    if len(times_ns) < 2:
+        return None
+    steps = poses[:, 1:] - poses[:, :-1]
+    if len(times_ns) > 2 and (abs(steps[:, 1:] - steps[:, :-1]) < _SMOOTH).all():
         return None
     strides = _strides(poses)
     around = np.pad(strides, ((0, 0), (2, 2)))  # not the next segments, because a knot may fall within a jump

@@ -63,7 +63,8 @@ class SensorSet:
 
     def sync(self, now_ns: int) -> None:
         scene = self._scene
-        self._rehouse(self._housings.sync())
+        if rehoused := self._housings.sync():
+            self._rehouse(rehoused)
         if self._listener.edited or self._listed != (scene.sensor_paths, scene.product_paths):
             self._find_products(now_ns)
             self._gather()
@@ -76,8 +77,10 @@ class SensorSet:
 
     def follow_housings(self, due: list[Sensor], end_ns: int) -> None:
         """Before some sensors scan, find which housings their followed poses bear out."""
-        start_ns = min(max(sensor.from_ns for sensor in due), end_ns)
-        self._rehouse(self._housings.follow((path for each in due for path in each.setup.paths), start_ns, end_ns))
+        if self._scene.is_driven:
+            start_ns = min(max(sensor.from_ns for sensor in due), end_ns)
+            paths = (path for sensor in due for path in sensor.setup.paths)
+            self._rehouse(self._housings.follow(paths, start_ns, end_ns))
 
     def ignored_paths(self, key: str) -> tuple[tuple[str, ...], ...]:
         """What each tile of a running product does not see."""
