@@ -1,0 +1,157 @@
+"""COLLADA files as submeshes. pycollada reads the geometry and the nodes, and is shown nothing else to stumble on."""
+
+import io
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from urllib.parse import unquote
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+import collada
+import numpy as np
+
+from sensor_sim.errors import SensorSimError
+from sensor_sim.importers.authoring import Geometry, Look, Submesh
+from sensor_sim.importers.xml import numbers, read_xml, where
+from sensor_sim.rigid import Floats
+from sensor_sim.scene.limits import LIMITS, check_limit
+
+_NAMESPACE = "http://www.collada.org/2005/11/COLLADASchema"
+_TRANSFORMS = "matrix", "translate", "rotate", "scale", "lookat"
+
+
+def read_collada(path: Path) -> tuple[list[Submesh], str]:
+    """The submeshes in metres, each named for its node, and the axis that the file says is up."""
+    root = read_xml(path)
+    if root.tag != "COLLADA":
+        raise SensorSimError(f"{where(root)} is not <COLLADA>")
+    reader = _Reader(path, root)
+    scene = reader.target(root.find("scene/instance_visual_scene"), "visual_scene", root.find("*/visual_scene"))
+    (metres,) = numbers(root.find("asset/unit"), [1], "meter")
+    if scene is None:
+        return [], "Z"
+    reader.count(scene, 0)
+    up = (root.findtext("asset/up_axis") or "").strip()[:1].upper() or "Y"
+    return list(reader.submeshes(scene, np.diag([metres, metres, metres, 1]), "")), up
+
+
+class _Reader:
+    def __init__(self, path: Path, root: Element) -> None:
+        self._path = path
+        self._by_id = {(each.tag, each.get("id")): each for each in root.iter() if "id" in each.attrib}
+        self._counts: dict[Element, int] = {}
+        self._primitives, self._look = cache(self._read_primitives), cache(self._read_look)
+
+    def target(
+        self, link: Element | None, tag: str, default: Element | None = None, attribute: str = "url"
+    ) -> Element | None:
+        url = "" if link is None else link.get(attribute, "")
+        return self._by_id.get((tag, url.removeprefix("#")), default)
+
+    def _needed(self, link: Element, tag: str, attribute: str = "url") -> Element:
+        if (found := self.target(link, tag, attribute=attribute)) is None:
+            raise SensorSimError(f"{where(link)}: the file has no <{tag}> {link.get(attribute)!r}")
+        return found
+
+    def _children(self, node: Element) -> list[Element]:
+        return node.findall("node") + [self._needed(link, "node") for link in node.findall("instance_node")]
+
+    def count(self, node: Element, depth: int) -> int:
+        """Refuse nodes that instance themselves, or billions of others, without visiting the instances."""
+        if depth > LIMITS["levels of nesting"]:
+            raise SensorSimError(f"{where(node)} contains itself, or is nested too deeply")
+        if node not in self._counts:
+            self._counts[node] = len(node) + sum([self.count(child, depth + 1) for child in self._children(node)])
+            check_limit("prims", self._counts[node], where(node))
+        return self._counts[node]
+
+    def submeshes(self, node: Element, matrix: Floats, name: str) -> Iterator[Submesh]:
+        name = node.get("name", name) if node.tag == "node" else name
+        for step in node:
+            if step.tag in _TRANSFORMS:
+                matrix = matrix @ _transform(step)
+        for link in node.findall("instance_geometry") + node.findall("instance_controller"):
+            geometry, placed = self._geometry(link, matrix)
+            bound = {each.get("symbol"): each for each in link.iter("instance_material")}
+            for symbol, triangles in self._primitives(geometry):
+                look = self._look(self.target(bound.get(symbol), "material", attribute="target"))
+                yield Submesh(name or node.get("id", "mesh"), triangles, placed[:3], look)
+        for child in self._children(node):
+            yield from self.submeshes(child, matrix, name)
+
+    def _geometry(self, link: Element, matrix: Floats) -> tuple[Element, Floats]:
+        """A skin is taken in its bind pose, and a morph as its base."""
+        if link.tag == "instance_geometry":
+            return self._needed(link, "geometry"), matrix
+        source = self._needed(link, "controller").find("*[@source]")
+        source = link if source is None else source
+        bind_shape = numbers(source.find("bind_shape_matrix"), np.eye(4).ravel().tolist()).reshape(4, 4)
+        morph = self.target(source, "controller", source, "source")
+        base = None if morph is None else morph.find("morph")
+        return self._needed(source if base is None else base, "geometry", "source"), matrix @ bind_shape
+
+    def _read_primitives(self, geometry: Element) -> list[tuple[str | None, Geometry]]:
+        """Each set of faces, with the symbol of its material."""
+        document = Element("COLLADA", xmlns=_NAMESPACE)
+        SubElement(document, "library_geometries").append(geometry)
+        for parent in list(geometry.iter()):
+            parent[:] = [child for child in parent if child.tag not in ("extra", "lines", "linestrips")]
+        try:
+            loaded = collada.Collada(io.BytesIO(tostring(document))).geometries
+            sets = [each for found in loaded for each in found.primitives if len(each)]
+            return [(each.material, _triangles(each)) for each in sets]
+        except Exception as error:  # it fails in many ways
+            raise SensorSimError(f"{where(geometry)} cannot be read: {error}") from None
+
+    def _read_look(self, material: Element | None) -> Look | None:
+        effect = None if material is None else self.target(material.find("instance_effect"), "effect")
+        if effect is None:
+            return None
+        try:
+            colour = effect.find(".//diffuse/color")
+            rgb = None if colour is None else tuple(map(float, (colour.text or "").split()))[:3]
+            return Look(rgb if rgb and len(rgb) == 3 else None, _opacity(effect), self._texture(effect))
+        except (ValueError, SensorSimError):  # a look is no reason to refuse a mesh
+            return None
+
+    def _texture(self, effect: Element) -> Path | None:
+        texture = effect.find(".//diffuse/texture")
+        name = "" if texture is None else texture.get("texture", "")
+        parameters = {each.get("sid"): each for each in effect.iter("newparam")}
+        for step in ("sampler2D/source", "surface/init_from"):
+            if name in parameters:
+                name = parameters[name].findtext(step, name).strip()
+        if (image := self._by_id.get(("image", name))) is None:
+            return None
+        written = Path(unquote("".join(image.itertext()).strip()).removeprefix("file://").replace("\\", "/"))
+        folder = self._path.parent
+        places = folder / written, folder / written.name, folder.parent / "materials/textures" / written.name
+        return next(filter(os.path.isfile, places), None)
+
+
+def _transform(step: Element) -> Floats:
+    try:
+        kind = {"lookat": "LookAt"}.get(step.tag, step.tag.title())
+        return np.array(getattr(collada.scene, f"{kind}Transform").load(None, step).matrix, float)
+    except Exception as error:
+        raise SensorSimError(f"{where(step)} cannot be read: {error}") from None
+
+
+def _triangles(faces: collada.primitive.Primitive) -> Geometry:
+    found = faces.triangleset() if isinstance(faces, collada.polylist.Polylist) else faces
+    uvs = found.texcoordset[0][found.texcoord_indexset[0]].reshape(-1, 2) if found.texcoordset else None
+    used, corners = np.unique(found.vertex_index, return_inverse=True)  # the sets of one geometry share its points
+    return Geometry(found.vertex[used], corners.reshape(-1, 3), uvs)
+
+
+def _opacity(effect: Element) -> float:
+    """By COLLADA's rule. Exporters that invert it would make solid things vanish, so none at all counts as opaque."""
+    transparent = effect.find(".//transparent[color]")
+    if transparent is None:
+        return 1.0
+    colour = numbers(transparent.find("color"), [1, 1, 1, 1])
+    (factor,) = numbers(effect.find(".//transparency/float"), [1])
+    mode = transparent.get("opaque", "A_ONE")
+    amount = factor * (colour[:3].mean() if mode.startswith("RGB") else colour[3])
+    return float(np.clip(1 - amount if mode.endswith("ZERO") else amount, 0, 1)) or 1.0

@@ -1,0 +1,130 @@
+"""Mesh files as named submeshes: COLLADA, glTF, OBJ, STL, PLY and whatever else trimesh reads."""
+
+import io
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from pxr import Usd
+
+from sensor_sim.errors import SensorSimError
+from sensor_sim.importers.authoring import Author, Geometry, Look, Submesh
+from sensor_sim.importers.locate import Locator
+from sensor_sim.importers.xml import read_text
+from sensor_sim.rigid import IDENTITY, Floats, compose, pose
+from sensor_sim.scene.limits import check_limit
+
+if TYPE_CHECKING:
+    import trimesh
+
+GLTF_SUFFIXES = ".gltf", ".glb"
+_TO_Z_UP = {"X": pose([[0, -1, 0], [0, 0, -1], [1, 0, 0]]), "Y": pose([[1, 0, 0], [0, 0, -1], [0, 1, 0]])}
+
+
+class MeshFile(NamedTuple):
+    """A file's submeshes, in metres and along the axes that it is written in, which is how Gazebo takes them."""
+
+    submeshes: list[Submesh]
+    up_axis: str  # "X", "Y" or "Z": what the file or its format says
+
+    def upright(self) -> list[Submesh]:
+        """The submeshes, turned so that the file's up axis is z."""
+        return moved(self.submeshes, _TO_Z_UP.get(self.up_axis, IDENTITY))
+
+
+def read(path: Path, locator: Locator) -> Usd.Stage:
+    """A world of one mesh file. What has one name in it is one object, and the name is its class."""
+    author, by_name = Author(), dict[str, list[Submesh]]()
+    for submesh in read_mesh(path).upright():
+        by_name.setdefault(submesh.name, []).append(submesh)
+    for name, submeshes in by_name.items():
+        author.mesh(author.xform(author.root, name, label=name), "mesh", submeshes)
+    return author.stage()
+
+
+def read_mesh(path: Path) -> MeshFile:
+    """Read a file. Keep the result to place it again, so that it is read and stored once."""
+    if not path.is_file():
+        raise SensorSimError(f"the mesh {path} {'is not a file' if path.exists() else 'does not exist'}")
+    if path.suffix.lower() == ".dae":
+        from sensor_sim.importers.collada import read_collada  # each library is imported only if it is needed
+
+        found = MeshFile(*read_collada(path))
+    else:
+        found = MeshFile(_read_with_trimesh(path), "Y" if path.suffix.lower() in GLTF_SUFFIXES else "Z")
+    if not found.submeshes:
+        raise SensorSimError(f"the mesh {path} has no triangles")
+    stored = {submesh.geometry for submesh in found.submeshes}
+    check_limit("triangles", sum(len(geometry.triangles) for geometry in stored), path)
+    if not all(0 <= each.triangles.min() <= each.triangles.max() < len(each.points) for each in stored):
+        raise SensorSimError(f"the mesh {path} has faces that name vertices which it does not have")
+    return found
+
+
+def moved(submeshes: Iterable[Submesh], transform: Floats) -> list[Submesh]:
+    return [each._replace(transform=compose(transform, each.transform)) for each in submeshes]
+
+
+def placed_points(submesh: Submesh) -> Floats:
+    """A submesh's points in the frame of the whole mesh."""
+    return submesh.geometry.points @ submesh.transform[:, :3].T + submesh.transform[:, 3]
+
+
+def _read_with_trimesh(path: Path) -> list[Submesh]:
+    import trimesh
+
+    try:
+        try:
+            scene = _load(path, skip_materials=False)
+        except Exception:  # a material is no reason to refuse a mesh
+            scene = _load(path, skip_materials=True)
+        meshes = {
+            key: (_geometry(mesh), _look(mesh, path.parent))
+            for key, mesh in scene.geometry.items()
+            if isinstance(mesh, trimesh.Trimesh) and len(mesh.faces)
+        }
+        placed = [(node, *scene.graph[node]) for node in scene.graph.nodes_geometry]
+    except Exception as error:  # each of its readers fails in its own way
+        raise SensorSimError(f"{path} cannot be read as a mesh: {error}") from None
+    return [
+        Submesh(_name(scene, node, key, path), meshes[key][0], np.array(matrix[:3]), meshes[key][1])
+        for node, matrix, key in placed
+        if key in meshes
+    ]
+
+
+def _load(path: Path, skip_materials: bool) -> "trimesh.Scene":
+    import trimesh
+
+    kind = path.suffix.lower()[1:]
+    data = read_text(path).encode() if kind == "obj" else path.read_bytes()
+    options = {"split_objects": True, "split_groups": True} if kind == "obj" else {}
+    resolver = trimesh.resolvers.FilePathResolver(str(path))
+    return trimesh.load_scene(io.BytesIO(data), kind, resolver, process=False, skip_materials=skip_materials, **options)
+
+
+def _name(scene: "trimesh.Scene", node: str, key: str, path: Path) -> str:
+    return str(node) if path.suffix.lower() in (".obj", *GLTF_SUFFIXES) else path.stem
+
+
+def _geometry(mesh: "trimesh.Trimesh") -> Geometry:
+    uvs = getattr(mesh.visual, "uv", None)
+    colours = mesh.visual.vertex_colors[:, :3] / 255 if mesh.visual.kind == "vertex" else None
+    uvs = np.asarray(uvs) if np.shape(uvs) == (len(mesh.vertices), 2) else None
+    return Geometry(np.asarray(mesh.vertices), np.asarray(mesh.faces), uvs, colours)
+
+
+def _look(mesh: "trimesh.Trimesh", folder: Path) -> Look | None:
+    material = getattr(mesh.visual, "material", None)
+    if material is None:
+        return None
+    image = getattr(material, "baseColorTexture", None) or getattr(material, "image", None)
+    texture: Path | bytes | None = None
+    if image and os.path.isfile(named := folder / image.info.get("file_path", "")):  # noqa: PTH113
+        texture = named
+    elif isinstance(content := getattr(image, "fp", None), io.BytesIO):
+        texture = content.getvalue()
+    *colour, opacity = (material.main_color / 255).tolist()
+    return Look(tuple(colour), opacity, texture)
