@@ -1,7 +1,7 @@
 """From one prim to its content, whatever its type."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from pxr import Tf, Usd
 
@@ -17,8 +17,9 @@ _NO_SURFACE = "skipped: a {} prim has no surface that rays can hit; convert it t
 _OLD_SENSOR = "not simulated: it is one of Isaac Sim's older {} sensors; use an OmniLidar or OmniRadar prim"
 
 
-class Geometry(NamedTuple):
-    """What a prim places, in its own space."""
+@dataclass(slots=True)
+class Geometry:
+    """What a prim places, in its own space. Prims that are alike may share it."""
 
     content: Part | Content | None
     notes: tuple[str, ...] = ()  # what was left out, and why
@@ -48,14 +49,15 @@ def read_gprim(
     spend: Callable[[int], None],
 ) -> Geometry:
     """A mesh or an implicit shape. `skeletons` is given if one may skin it; `placed` and `spend` are `MeshReader`'s."""
-    kind, notes = info.kind.name, list[str]()
+    kind = info.kind.name
+    notes: list[str] = []
     if kind not in DIMENSIONS and kind not in ("Mesh", "TetMesh"):
         return Geometry(None, (_NO_SURFACE.format(kind),))
     try:
         rigging = skeletons.find(prim, notes) if skeletons else None
         anchor = rigging.anchor if rigging else None
         if kind in DIMENSIONS:
-            part = read_implicit(prim, kind, info.authored, code)
+            part = read_implicit(prim, kind, code)
             return Geometry(rigging.rigid(part) if rigging else part, tuple(notes), (), anchor)
         reader = MeshReader(prim, info.authored, placed, spend)
         content = rigging.mesh(reader) if rigging else reader.read(code)

@@ -1,7 +1,7 @@
 """Cubes, planes and the exact curved shapes. Prims share unit shapes, which their matrices size and turn."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import lru_cache, partial
 
 import numpy as np
@@ -45,31 +45,34 @@ _TURNS = {
 }
 
 
-def read_implicit(prim: Usd.Prim, kind: str, authored: Collection[str], code: float) -> "Part | ChangingPart":
-    """A cube, a plane or a curved shape. `authored` has the names of the prim's properties."""
-    attributes = [attribute_of(prim, name) for name in DIMENSIONS[kind]]
-    axis = value_of(attribute_of(prim, "axis")) if "axis" in authored and kind not in ("Cube", "Sphere") else "Z"
+def read_implicit(prim: Usd.Prim, kind: str, code: float) -> "Part | ChangingPart":
+    """A cube, a plane or a curved shape."""
+    axis = "Z" if kind in ("Cube", "Sphere") else value_of(attribute_of(prim, "axis"))
     if not isinstance(axis, str) or axis not in _TURNS:
         raise UnusableError(f"its axis is {axis!r}, not X, Y or Z")
-    if any(map(may_vary, attributes)):
-        return ChangingPart(partial(_part_at, kind, axis, attributes), code)
-    return _part_at(kind, axis, attributes, code)
-
-
-def _part_at(kind: str, axis: str, attributes: list[Usd.Attribute], code: float) -> Part:
     sizes = []
-    for attribute in attributes:
-        size = attribute.Get(code)
-        if not isinstance(size, (int, float)) or not abs(size) < FAR:
-            raise UnusableError(f"its {attribute.GetName()} is {size!r}")
-        sizes.append(abs(size))
+    for name in DIMENSIONS[kind]:
+        if may_vary(attribute := attribute_of(prim, name)):
+            return ChangingPart(partial(_part_at, prim, kind, axis), code)
+        sizes.append(_checked(name, value_of(attribute, code)))
     return _sized(kind, axis, *sizes)
+
+
+def _part_at(prim: Usd.Prim, kind: str, axis: str, code: float) -> Part:
+    return _sized(kind, axis, *(_checked(name, prim.GetAttribute(name).Get(code)) for name in DIMENSIONS[kind]))
+
+
+def _checked(name: str, size: object) -> float:
+    if not isinstance(size, (int, float)) or not abs(size) < FAR:
+        raise UnusableError(f"its {name} is {size!r}")
+    return abs(size)
 
 
 @lru_cache(1024)
 def _sized(kind: str, axis: str, *sizes: float) -> Part:
     shape, scale = _unit_shape(kind, list(sizes))
-    return Part(shape, Gf.Matrix4d(Gf.Vec4d(*scale, 1)) * _TURNS[axis])
+    matrix = Gf.Matrix4d().SetDiagonal(Gf.Vec4d(*scale, 1))
+    return Part(shape, matrix if axis == "Z" else matrix * _TURNS[axis])
 
 
 def _unit_shape(kind: str, sizes: list[float]) -> tuple[Mesh | Revolved, list[float]]:

@@ -168,22 +168,14 @@ class MeshReader:
                 break
         else:
             return None
-        with np.errstate(all="ignore"):
-            normals = normals / np.sqrt(np.einsum("ni,ni->n", normals, normals))[:, None]
-        index = self._array(f"{name}:indices", code, np.int32) if f"{name}:indices" in self._authored else ()
-        if not len(index):
+        index = self._array(f"{name}:indices", code, np.int32) if f"{name}:indices" in self._authored else None
+        if index is None or not len(index):
             index = np.arange(len(normals), dtype=np.int32)
-        sizes = {"vertex": point_count, "varying": point_count, "faceVarying": len(indices), "uniform": len(counts)}
         interpolation = self._prim.GetAttribute(name).GetMetadata("interpolation")
-        if not interpolation:  # exporters often leave it out, and the length tells
-            interpolation = next((kind for kind, size in sizes.items() if size == len(index)), "constant")
-        if len(index) != sizes.get(interpolation, 1) or np.asarray(index).view(np.uint32).max() >= len(normals):
-            raise UnusableError(f"{len(index)} of them do not fit {interpolation} interpolation")
-        if interpolation == "uniform":
-            index = np.repeat(index, counts)
-        elif interpolation != "faceVarying":
-            index = np.asarray(index)[indices if interpolation in sizes else np.zeros_like(indices)]
-        normals = normals.take(index, axis=0)
+        numbers = normal_numbers(index, interpolation, point_count, counts, indices)
+        if index.view(np.uint32).max() >= len(normals):
+            raise UnusableError(f"their indices run from {index.min()} to {index.max()}, but there are {len(normals)}")
+        normals = unit_normals(normals).take(numbers, axis=0)
         if not np.isfinite(normals.sum()):
             raise UnusableError("some are zero, NaN or infinite")
         return normals
@@ -225,6 +217,27 @@ class _Remeshed(Content):
 
     def sample(self, times: Times) -> list[Clip]:
         return [Clip(rows, at_rest(times)) for epoch in self._epochs.during(times) if (rows := self._rows(epoch))]
+
+
+def unit_normals(normals: Points) -> Points:
+    """Normals [n, 3] scaled to unit length. Those with no length become NaN."""
+    with np.errstate(all="ignore"):
+        unit: Points = normals / np.sqrt(np.einsum("ni,ni->n", normals, normals))[:, None]
+    return unit
+
+
+def normal_numbers(index: Indices, interpolation: str, point_count: int, counts: Indices, indices: Indices) -> Indices:
+    """Which normal each of `indices` has, where `index` gives the normal of each point, corner or face."""
+    sizes = {"vertex": point_count, "varying": point_count, "faceVarying": len(indices), "uniform": len(counts)}
+    if not interpolation:  # exporters often leave it out, and the length tells
+        interpolation = next((kind for kind, size in sizes.items() if size == len(index)), "constant")
+    if len(index) != sizes.get(interpolation, 1):
+        raise UnusableError(f"{len(index)} of them do not fit {interpolation} interpolation")
+    if interpolation == "uniform":
+        return np.repeat(index, counts)
+    if interpolation == "faceVarying":
+        return index
+    return index[indices if interpolation in sizes else np.zeros_like(indices)]
 
 
 def _by_triangle(by_face: NDArray[Any], counts: Indices) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """What one prim says of itself, apart from its geometry. Loading a stage is mostly this, so calls to USD are few."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from sensor_sim.scene.authoring_warnings import (
     order_warnings,
     value_warnings,
 )
+from sensor_sim.scene.links import IDENTITY
 from sensor_sim.scene.rows import ALWAYS, Spans
 from sensor_sim.scene.stage import just_after
 from sensor_sim.scene.usd_calls import (
@@ -29,10 +31,11 @@ from sensor_sim.scene.usd_calls import (
 )
 from sensor_sim.scene.xforms import Transform, read_transform
 
-_NO_TRANSFORM = Transform()
+_NO_TRANSFORM = Transform(IDENTITY)
 _ALWAYS = (ALWAYS,)
 _MESH_ARRAYS = {"points", "faceVertexCounts", "faceVertexIndices"}
-_MESH_OPTIONS = {"velocities", "holeIndices", "orientation", "normals", "primvars:normals"}
+_MESH_OPTIONS = {"velocities", "holeIndices", "orientation", "normals:indices", "primvars:normals:indices"}
+_NORMALS = {"normals", "primvars:normals"}
 
 
 class Kind(NamedTuple):
@@ -52,7 +55,10 @@ class Bindings(NamedTuple):
     text: str  # all their names and targets
 
 
-class PrimInfo(NamedTuple):
+@dataclass(slots=True)
+class PrimInfo:
+    """What a prim says of itself. It is never changed, as native instances share it."""
+
     kind: Kind
     authored: frozenset[str]  # the names of its properties
     transform: Transform
@@ -60,7 +66,7 @@ class PrimInfo(NamedTuple):
     purpose: str | None
     label: str | None  # its semantic class
     bindings: Bindings | None
-    plain_mesh: bool  # its points and faces are all that shape it
+    plain_normals: str | None  # of a mesh with only points, faces and normals: the name of those, or "" with none
     flaw: str | None  # why it is skipped, with all beneath it
     warnings: tuple[str, ...]  # of mistakes that USD passes over in silence
     errors: tuple[str, ...]  # of files that are missing
@@ -78,7 +84,8 @@ class _Layout:
         self.placed = kind.xformable and "xformOpOrder" in authored
         self.has_purpose = kind.imageable and "purpose" in authored
         self.has_visibility = kind.imageable and "visibility" in authored
-        self.plain_mesh = kind.name == "Mesh" and authored >= _MESH_ARRAYS and authored.isdisjoint(_MESH_OPTIONS)
+        plain = kind.name == "Mesh" and authored >= _MESH_ARRAYS and authored.isdisjoint(_MESH_OPTIONS)
+        self.plain_normals = "".join(authored & _NORMALS) if plain and not authored >= _NORMALS else None
         self.warnings = tuple(name_warnings(*kind, authored))
         self.plain_order = Vt.TokenArray()  # the last xformOpOrder with no mistake and no reset
 
@@ -114,7 +121,7 @@ def read_info(prim: Usd.Prim, code: float, with_keys: bool = True) -> PrimInfo:
         purpose,
         _label(prim, layout.labels, code) if layout.labels else None,
         _read_bindings(prim, layout.bindings) if layout.bindings else None,
-        layout.plain_mesh,
+        layout.plain_normals,
         transform.flaw if is_loaded(prim) else "its payload is not loaded",
         warnings,
         tuple(missing_clips(prim)) if has_metadata(prim, "clips") else (),

@@ -1,7 +1,8 @@
 """Brings a tree up to date with its stage, reading only the nodes that are new or that edits have marked."""
 
 from collections.abc import Hashable
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 
 import numpy as np
 from pxr import Gf, Sdf, Usd, UsdGeom
@@ -45,7 +46,7 @@ class _Reader:
 
     def __init__(self, tree: Tree) -> None:
         self._tree, self._cache = tree, tree.cache
-        self._small_meshes: SmallMeshes[Node] | None = SmallMeshes()
+        self._small_meshes: SmallMeshes | None = SmallMeshes(tree.cache)
         self._missing = lru_cache(None)(lambda path: not tree.cache.stage.GetPrimAtPath(path))
         if tree.is_world:
             to_world = tree.cache.to_world
@@ -64,9 +65,9 @@ class _Reader:
             try:
                 self._visit(root, None, self._origin, depth)
             finally:
-                self._reread_misfits()
+                self._finish_small_meshes()
         self._bind()
-        items = {slot: node and self._item(node, slot) for slot, node in tree.changed.items()}
+        items = {slot: self._item(node, slot) if node else None for slot, node in tree.changed.items()}
         if tree.is_world:
             tree.group.update(items, tree.id_count, root.path)
         else:  # instancers hold its group, and must not see it change
@@ -112,16 +113,15 @@ class _Reader:
         info, cache = node.info, self._cache
         assert info is not None
         native = cache.native_prim(info.prototype) if info.prototype else node.native
-        if info.kind.name in _LEAF_TYPES:
-            names = []
-        else:
+        names: list[str] = []
+        if info.kind.name not in _LEAF_TYPES:
             names = native.children if native else filtered_child_names_of(prim, self._predicate)
         if not (names or node.children):
             node.listed = True
             return []
         cache.spend("prims", len(names), node.path)
         tree, old, prefix = self._tree, node.children, node.path.rstrip("/") + "/"
-        node.children = {name: old.pop(name, None) or Node(tree, node, prefix + name) for name in names}
+        node.children = {name: old.pop(name) if name in old else Node(tree, node, prefix + name) for name in names}
         for gone in old.values():
             self._drop(gone)
         for name, child in node.children.items():
@@ -173,11 +173,15 @@ class _Reader:
         """Work out a node's state, and read its geometry if that can be seen."""
         tree, node.stale = self._tree, True
         info = node.info or self._read_info(node, prim)
-        _, _, spans, drawn, bound, binder, skinned, instance_id, class_id = inherited
-        spans = () if info.flaw else overlap(spans, info.spans)
-        if info.purpose is not None:
-            drawn = info.purpose in ("default", "render")
-        skinned = skinned or "skel:skeleton" in info.authored
+        spans = () if info.flaw else overlap(inherited.spans, info.spans)
+        drawn = inherited.drawn if info.purpose is None else info.purpose in ("default", "render")
+        bound, binder, instance_id, class_id = (
+            inherited.bound,
+            inherited.binder,
+            inherited.instance_id,
+            inherited.class_id,
+        )
+        skinned = inherited.skinned or "skel:skeleton" in info.authored
         if info.bindings:
             bound |= (INSIDE if node.native else OUTSIDE) | BY_COLLECTION * info.bindings.by_collection
             binder = node.path
@@ -188,7 +192,7 @@ class _Reader:
             if seen:
                 node.geometry = self._read_geometry(node, prim, info, skinned, depth)
             elif node.geometry:
-                node.geometry = node.geometry._replace(content=None, notes=())
+                node.geometry = replace(node.geometry, content=None, notes=())
             node.outdated = not seen
         geometry = node.geometry if seen else None
         content = geometry.content if geometry else None
@@ -257,29 +261,25 @@ class _Reader:
 
     def _read_gprim(self, node: Node, prim: Usd.Prim, info: PrimInfo, skinned: bool) -> Geometry:
         cache, old = self._cache, node.geometry and node.geometry.content
-
-        def spend(triangles: int) -> None:
-            cache.spend("triangles", triangles, node.path)
-
-        def read() -> Geometry:
-            return read_gprim(prim, info, cache.code, cache.skeletons if skinned else None, lambda: node.prim, spend)
-
-        if skinned:
-            for path in rig_paths(prim):
-                cache.readers.add(path, node)
-        elif info.plain_mesh and self._small_meshes and not (old or node.native):
-            return self._small_meshes.read(node, prim, cache.code, read, spend)
-        geometry = read()
+        small = None if skinned or old or node.native else self._small_meshes
+        if small and info.plain_normals is not None and (geometry := small.read(node, prim, info.plain_normals)):
+            return geometry
+        for path in rig_paths(prim) if skinned else ():
+            cache.readers.add(path, node)
+        skeletons, spend = cache.skeletons if skinned else None, partial(cache.spend, "triangles", path=node.path)
+        geometry = read_gprim(prim, info, cache.code, skeletons, lambda: node.prim, spend)
+        if small and info.plain_normals is not None:
+            small.found(node, geometry)
         if isinstance(old, Part) and isinstance(new := geometry.content, Part):
             moving = node.edits >= PROMOTING_EDITS and self._tree.is_world and not node.native
-            return geometry._replace(
-                content=Part(edited_shape(old.shape, new.shape, prim if moving else None), new.matrix)
+            return replace(
+                geometry, content=Part(edited_shape(old.shape, new.shape, prim if moving else None), new.matrix)
             )
         return geometry
 
-    def _reread_misfits(self) -> None:
+    def _finish_small_meshes(self) -> None:
         small_meshes, self._small_meshes = self._small_meshes, None
-        for node in small_meshes.misfits() if small_meshes else ():
+        for node in small_meshes.finish() if small_meshes else ():
             if node.inherited:
                 node.geometry = None
                 self._derive(node, node.prim, node.inherited, 0)
@@ -311,7 +311,8 @@ class _Reader:
     def _place(self, node: Node, info: PrimInfo, inherited: State) -> tuple[Link | None, Gf.Matrix4d]:
         """The link that carries a prim, and the prim's transform in that link's frame."""
         transform, cache, is_world = info.transform, self._cache, self._tree.is_world
-        link, offset = self._origin[:2] if transform.resets else inherited[:2]
+        above = self._origin if transform.resets else inherited
+        link, offset = above.link, above.offset
         if node.live_link:
             node.live_link = None
         if is_world and node.path in cache.drives:
@@ -369,12 +370,12 @@ class _Reader:
                 continue
             owner = node.native if node.native and not node.state.bound & OUTSIDE else node
             if node.native or node.geometry.subsets or node.state.bound & BY_COLLECTION or not self._tree.is_world:
-                keys[node] = key = owner
+                keys[node] = owner
             else:
-                keys[node] = key = node.inherited.binder, node.info.bindings
-            if key not in faces:
+                keys[node] = node.inherited.binder, node.info.bindings
+            if keys[node] not in faces:
                 prim = owner.prim
-                faces[key] = [prim, *map(prim.GetChild, node.geometry.subsets)]
+                faces[keys[node]] = [prim, *map(prim.GetChild, node.geometry.subsets)]
         if faces:
             surfaces = dict(zip(faces, self._cache.palette.bind(list(faces.values())), strict=True))
             for node, key in keys.items():

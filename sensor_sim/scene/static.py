@@ -41,7 +41,7 @@ class StaticTable:
 
     def rows_of(self, instance_ids: NDArray[np.uint32]) -> Rows:
         """The rows that are there of some objects."""
-        numbers = np.flatnonzero(np.isin(self._instance_ids, instance_ids) & self._there) if len(instance_ids) else []
+        numbers = np.flatnonzero(np.isin(self._instance_ids, instance_ids) & self._there)
         tables, starts = np.unique(np.searchsorted(self._firsts, numbers, "right") - 1, return_index=True)
         parts = zip(tables, np.split(numbers, starts[1:]), strict=False)
         return join([self.tables[table].take(part - self._firsts[table]) for table, part in parts])

@@ -1,7 +1,7 @@
 """A mirror of the stage's prims that remembers what was read, so that an edit costs only the prims that it touches."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, field
 from weakref import WeakSet, WeakValueDictionary
 
 from pxr import Gf, Usd
@@ -25,8 +25,9 @@ IN_WORLD = Usd.TraverseInstanceProxies(Usd.PrimIsActive & Usd.PrimIsDefined & ~U
 _SPARE_SLOTS = 1024
 
 
-class State(NamedTuple):
-    """What a prim has, and its children inherit."""
+@dataclass(slots=True)
+class State:
+    """What a prim has, and its children inherit. It is never changed, but replaced."""
 
     link: Link | None
     offset: Gf.Matrix4d  # from the prim to the frame of its link
@@ -49,30 +50,36 @@ class NativePrim:
         self.children: list[str] = prim.GetFilteredChildrenNames(IN_WORLD)
 
 
-class Node:
+class _WeaklyReferable:
+    __slots__ = ("__weakref__",)
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Node(_WeaklyReferable):
     """What is remembered of one prim."""
 
+    tree: "Tree"
+    parent: "Node | None"
+    path: str
+    children: dict[str, "Node"] = field(default_factory=dict)
     info: PrimInfo | None = None  # None if it must be read again
     native: NativePrim | None = None  # inside a native instance, its prim in the prototype
     geometry: Geometry | None = None
     prototypes: tuple["Tree", ...] = ()  # of a PointInstancer
     inherited: State | None = None  # None until it is first read
-    state: State
-    matrix: Gf.Matrix4d  # its own transform, as last read
-    stale = True  # its state must be worked out again
-    outdated = False  # its geometry must be read again
-    listed = False  # its children are known
+    state: State = field(init=False)
+    matrix: Gf.Matrix4d = field(init=False)  # its own transform, as last read
+    stale: bool = True  # its state must be worked out again
+    outdated: bool = False  # its geometry must be read again
+    listed: bool = False  # its children are known
     dirty_children: dict[str, bool] | None = None  # those to visit, and whether each may have come or gone
-    edits = 0
+    edits: int = 0
     live_link: Link | None = None  # its own, if edits can move it by changing one source's row
     slot: int | None = None  # its value of `Instances.prim`
-    ids = reserved = range(0)  # of objects; they stay reserved while it is hidden
-    surface = 0
+    ids: range = range(0)  # of objects
+    reserved: range = range(0)  # the ids that stay its own while it is hidden
+    surface: int = 0
     problems: tuple[Problem, ...] = ()
-
-    def __init__(self, tree: "Tree", parent: "Node | None", path: str) -> None:
-        self.tree, self.parent, self.path = tree, parent, path
-        self.children: dict[str, Node] = {}
 
     @property
     def prim(self) -> Usd.Prim:
@@ -242,7 +249,7 @@ class Dependants(PathMap[WeakSet[Node]]):
 
     def take_under(self, path: str) -> list[Node]:
         """Forget and give those of a prim and of all beneath it. Each enrols again when it is read."""
-        nodes = []
+        nodes: list[Node] = []
         for key in self.under(path):
             nodes += self.values[key]
             self.remove(key)

@@ -77,7 +77,7 @@ class _Frames:
                     content = content.of([_Frames(prototype).group for prototype in node.prototypes])
                 else:
                     content = Part(CUBE)
-                items[number] = Item(content, *node.state[:2], (ALWAYS,), 0, number, node.ids[0], 0)
+                items[number] = Item(content, node.state.link, node.state.offset, (ALWAYS,), 0, number, node.ids[0], 0)
         self.group.update(items, self._tree.group.id_count, self._tree.root.path)
 
 

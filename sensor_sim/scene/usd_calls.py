@@ -19,6 +19,7 @@ is_instance = Usd.Prim.IsInstance
 
 value_of = Usd.Attribute.Get
 may_vary = Usd.Attribute.ValueMightBeTimeVarying
+metadata_of = Usd.Attribute.GetMetadata
 targets_of = Usd.Relationship.GetTargets
 
 ops_of = UsdGeom.Xformable.GetOrderedXformOps

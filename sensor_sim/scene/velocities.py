@@ -35,7 +35,7 @@ class MoverVelocities(NamedTuple):
 class _Value(NamedTuple):
     """Something that edits set: a mesh's points [n, 3], or transforms [n, 3, 4] with their ids."""
 
-    array: NDArray[np.floating]
+    array: Floats
     ids: NDArray[np.int64] = np.zeros(1, np.int64)
     keyed: bool = False  # it is a transform with time samples
 
@@ -273,8 +273,8 @@ def _change(old: Floats, new: Floats) -> Floats:
 def _fields(poses: Floats, rates: Floats) -> Floats:
     """Velocity fields [n, 4, 4], as in `View.edit_velocities`, of frames [n, 3, 4] that change at these rates."""
     fields = np.zeros((len(poses), 4, 4))
-    sound = np.isfinite(poses + rates).all(axis=(1, 2))
-    sound[sound] = np.linalg.det(poses[sound, :, :3]) != 0
+    sound = np.flatnonzero(np.isfinite(poses + rates).all(axis=(1, 2)))
+    sound = sound[np.linalg.det(poses[sound, :, :3]) != 0]
     poses, rates = poses[sound], rates[sound]
     gradient, point = rates[..., :3] @ np.linalg.inv(poses[..., :3]), poses[..., 3:].astype(np.float32)
     fields[sound, :3] = np.concatenate([gradient, point], axis=2)

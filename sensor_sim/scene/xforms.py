@@ -3,7 +3,8 @@
 import math
 import struct
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,10 +22,11 @@ _NOT_FINITE = "its transform is not finite"
 _entries = struct.Struct("16d").unpack  # of a Gf.Matrix4d, several times sooner than NumPy
 
 
-class Transform(NamedTuple):
+@dataclass(slots=True)
+class Transform:
     """A prim's transform: `matrix` if it is constant, else `ops`, else (for what only USD can evaluate) `ask_usd`."""
 
-    matrix: Gf.Matrix4d = IDENTITY
+    matrix: Gf.Matrix4d
     resets: bool = False  # it ignores its ancestors
     ops: list[Op] | None = None
     ask_usd: Callable[[Times], Floats] | None = None
@@ -44,7 +46,7 @@ def read_transform(prim: Usd.Prim, code: float, with_keys: bool = True, resets: 
             return Transform(matrix, resets, None, None, _flaw(matrix))
         ops = _keyed_ops(usd_ops, code) if with_keys else None
     except Tf.ErrorException as error:
-        return Transform(flaw=f"USD cannot evaluate its transform: {error.args[0].commentary}")
+        return Transform(IDENTITY, flaw=f"USD cannot evaluate its transform: {error.args[0].commentary}")
     if ops is None:
 
         def ask_usd(times: Times) -> Floats:

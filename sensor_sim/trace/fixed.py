@@ -35,7 +35,7 @@ class FixedLayer:
             return
         centre = centre_of(first, shapes)
         placements, boxes = place(first, shapes, centre, table.room)
-        self._first_box = boxes.min(axis=0) if table.room else None
+        self._first_box = boxes.min(axis=0)
         nodes = instance_tree(boxes, shapes.fanout.arity).nodes
         self._joint = len(nodes)
         self.layer = self.layer.replaced(

@@ -184,3 +184,22 @@ def test_small_meshes_with_the_same_faces_are_each_cut_and_checked_as_if_alone()
         assert_same_triangles(by_scene(scene), np.concatenate([by_scene(each) for each in alone]))
         assert scene.problems == [problem for each in alone for problem in each.problems]
         assert len(scene.problems) == 1
+
+
+@pytest.mark.parametrize(("interpolation", "count"), [("vertex", 5), ("faceVarying", 7), ("uniform", 2), (None, 5)])
+def test_small_meshes_with_the_same_faces_keep_their_own_normals(interpolation, count):
+    rng, together, alone = np.random.default_rng(0), new_stage(), []
+    for number in range(6):
+        points, normals = rng.normal(size=(5, 3)), rng.normal(size=(count, 3)) * (number != 3)
+        for stage in (together, own := new_stage()):
+            mesh = UsdGeom.Mesh(add_mesh(stage, f"/M{number}", points, [(0, 1, 2, 3, 3, 2, 4)]))
+            mesh.GetFaceVertexCountsAttr().Set([4, 3])
+            mesh.CreateNormalsAttr(normals)
+            if interpolation:
+                mesh.SetNormalsInterpolation(interpolation)
+        alone.append(Scene(own))
+    scene = Scene(together)
+    for mesh, each in zip(scene.static.shapes, alone, strict=True):
+        np.testing.assert_array_equal(mesh.triangles, each.static.shapes[0].triangles)
+        np.testing.assert_array_equal(mesh.normals, each.static.shapes[0].normals)
+    assert [problem.path for problem in scene.problems] == ["/M3"]
