@@ -92,6 +92,18 @@ def test_the_gazebo_recipe_places_the_lidar_by_the_models_origin_whatever_else_i
     assert error_m(ros, probe.until(lambda: clouds)[0], (0, 3, 0.25 + 0.6)) < 0.03
 
 
+def test_the_fast_lio_settings_for_an_ouster_give_finite_points_in_the_mounts_frame(ros, probe, start, world):
+    settings = re.findall(r"`(organized|point_cloud_frame): (\w+)`", (ROOT / "docs/recipes.md").read_text())
+    words = ["--params-file", str(ROOT / "config/robot.yaml")]
+    ouster = {"velodyne.model": "ouster_os1", "velodyne.farRangeM": 9.0}  # some beams reach no wall
+    start(world, ouster | {f"velodyne.{name}": value for name, value in settings}, words, pose_timeout=30)
+    clouds = probe.listen("/velodyne_points")
+    drive(ros, probe, "base_link", (2, 3, 0))
+    cloud = probe.until(lambda: clouds)[0]
+    assert (cloud.header.frame_id, np.isfinite(ros.xyz(cloud)).all()) == ("velodyne", True)
+    assert error_m(ros, cloud, (2, 3, 0.6)) < 0.03
+
+
 def test_the_autoware_recipe_has_every_lidar_of_the_kit_and_takes_their_mounts_from_tf(
     ros, probe, start, world, tmp_path
 ):
