@@ -1,7 +1,6 @@
 """Live edits: which nodes each of USD's change notices puts out of date."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import islice
 from weakref import WeakSet
 
@@ -127,7 +126,7 @@ class Changes:
         if given and info and placed and node.tree.is_world and not node.stale and (prim := node.prim):
             old, new = info.transform, read_transform(prim, self._cache.code, with_keys=False)
             if not (new.flaw or info.flaw) and new.resets == old.resets and bool(new.ask_usd) == bool(old.ask_usd):
-                node.info, node.matrix, self.moved = replace(info, transform=new), new.matrix, True
+                info.transform, node.matrix, self.moved = new, new.matrix, True
                 if isinstance(given.source, UsdTransform) and new.ask_usd:
                     given.source.evaluate = new.ask_usd
                 else:

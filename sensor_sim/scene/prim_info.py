@@ -57,7 +57,7 @@ class Bindings(NamedTuple):
 
 @dataclass(slots=True)
 class PrimInfo:
-    """What a prim says of itself. It is never changed, as native instances share it."""
+    """What a prim says of itself. The prims in native instances share their prototype's."""
 
     kind: Kind
     authored: frozenset[str]  # the names of its properties

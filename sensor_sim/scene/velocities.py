@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ class _Value(NamedTuple):
     keyed: bool = False  # it is a transform with time samples
 
 
-@dataclass
+@dataclass(slots=True)
 class _History:
     """The last edit of a prim's transform, or of its content."""
 
@@ -49,8 +50,10 @@ class _History:
     step: int
     to_metres: Floats  # [3, 3], from the value's space to the world
     gap_steps: int = 0  # since the edit before
+    until_step: int = 0  # when the next edit is overdue, and the motion ends
+    before: tuple[_Value, int] | None = None  # the edit that it goes on from and its time, until `rate` is worked out
     rate: Floats | None = None  # the change of `value` in a second
-    until_step: int = 0  # when the next edit is overdue, and `rate` ends
+    expected: _Value | None = None  # what time samples make of `value` by the next step
 
 
 class EditVelocities:
@@ -67,7 +70,7 @@ class EditVelocities:
 
     @property
     def any(self) -> bool:
-        """Whether edits are moving anything."""
+        """Whether edits may be moving anything."""
         return bool(self._moving)
 
     def note(self, edited: Mapping[Node, int]) -> None:
@@ -85,32 +88,24 @@ class EditVelocities:
         self._step, self._start_ns = self._step + (start_ns != self._start_ns), start_ns
         if not (self._edited or self._histories):
             return False
-        start_code, end_code = (timeline.at(np.array([time_ns])).codes[0] for time_ns in (start_ns, end_ns))
-        edited, self._edited, moves = self._edited, {}, []
+        code = timeline.at(np.array([start_ns])).codes[0]
+        edited, self._edited = self._edited, {}
         for key in edited:
-            if (value := _value_of(*key, start_code)) is None:
-                self._histories.pop(key, None)
-            elif before := self._record(key, value):
-                moves.append((self._histories[key], before))
-        self._find_rates(moves)
+            self._record(key, _value_of(*key, code))
+        was_moving, self._moving, step = self._moving, {}, self._step
         for key, history in list(self._histories.items()):
-            overdue = self._step > history.step and end_ns - history.time_ns > LONGEST_GAP_NS
-            if key[0].inherited is None or (overdue and self._step >= history.until_step):
+            if key[0].inherited and step < history.until_step:
+                self._moving[key] = history
+            elif not key[0].inherited or (step > history.step and end_ns - history.time_ns > LONGEST_GAP_NS):
                 del self._histories[key]
-            elif history.value.keyed:  # the next edit is measured from where its samples alone would take it
-                history.value = _value_of(*key, end_code) or history.value
-        was_moving, self._moving = (
-            self._moving,
-            {
-                key: history
-                for key, history in self._histories.items()
-                if history.rate is not None and self._step < history.until_step
-            },
-        )
-        return bool(moves) or self._moving.keys() != was_moving.keys()
+                continue
+            if history.value.keyed:  # the next edit is measured from where its samples alone take it by then
+                history.expected = _value_of(*key, timeline.at(np.array([end_ns])).codes[0])
+        return bool(edited and self._moving) or len(self._moving) != len(was_moving)
 
     def of_frames(self, linkage: Linkage, times: Times) -> Floats | None:
         """The linear and angular velocities [links, 2, 3] of rigid frames at one time, or None if all are zero."""
+        self._find_rates()
         if (found := self._derivatives(linkage, times)) is None:
             return None
         poses, rates = found
@@ -119,6 +114,7 @@ class EditVelocities:
 
     def of_movers(self, motion: Motion, times: Times) -> MoverVelocities:
         """The velocities of the movers of a window that starts at `times`."""
+        self._find_rates()
         movers, points = motion.movers, None
         fields = np.zeros((len(movers.track), 4, 4))
         rows, frames, linkage = self._carried(movers)
@@ -142,25 +138,29 @@ class EditVelocities:
                     points[first : first + len(history.rate), :3] = history.rate
         return MoverVelocities(fields.astype(np.float32) if fields.any() else None, points)
 
-    def _record(self, key: tuple[Node, int], value: _Value) -> _History | None:
-        """Remember an edit. If it goes on from the one before, at the next step or at a steady pace, give that one."""
-        before = self._histories.get(key)
-        if before and np.array_equal(value.array, before.value.array):
-            return None
-        history = _History(value, self._start_ns, self._step, before.to_metres if before else _to_metres(*key))
-        self._histories[key] = history
-        if not before or before.step == self._step:
-            return None
-        history.gap_steps = gap = self._step - before.step
-        steady = before.gap_steps <= 2 * gap <= 4 * before.gap_steps
-        history.until_step = self._step + (max(gap, before.gap_steps) if steady else 1)
-        return before if steady or gap == 1 else None
+    def _record(self, key: tuple[Node, int], value: _Value | None) -> None:
+        """Remember an edit. It is a motion if it goes on from the one before, at the next step or at a steady pace."""
+        last = self._histories.get(key)
+        if value is None:
+            self._histories.pop(key, None)
+        elif last is None:
+            self._histories[key] = _History(value, self._start_ns, self._step, _to_metres(*key))
+        elif value.array.tobytes() != (old := last.expected or last.value).array.tobytes():
+            gap = self._step - last.step
+            self._histories[key] = history = _History(value, self._start_ns, self._step, last.to_metres, gap)
+            steady = 0 < last.gap_steps <= 2 * gap <= 4 * last.gap_steps
+            if steady or gap == 1:
+                history.before = old, last.time_ns
+                history.until_step = self._step + (max(gap, last.gap_steps) if steady else 1)
 
-    def _find_rates(self, moves: list[tuple[_History, _History]]) -> None:
-        """Give each history the rate that took it there from the one before. All the transforms are done together."""
+    def _find_rates(self) -> None:
+        """Work out the rates that are not yet known, which most steps never need. Transforms are done together."""
         batch: list[tuple[_History, Floats, float]] = []
-        for history, before in moves:
-            new, old, seconds = history.value, before.value, (history.time_ns - before.time_ns) / 1e9
+        for history in self._moving.values():
+            if history.before is None:
+                continue
+            (old, old_ns), new, history.before = history.before, history.value, None
+            seconds = (history.time_ns - old_ns) / 1e9
             if new.array.ndim == old.array.ndim == 3:
                 batch.append((history, _matched(old, new), seconds))
             elif new.array.shape == old.array.shape:
@@ -174,8 +174,8 @@ class EditVelocities:
         rates = _change(np.concatenate(olds), news) / np.repeat(gaps_s, counts)[:, None, None]
         to_metres = np.repeat([history.to_metres for history in histories], counts, axis=0)
         rates[~(np.linalg.norm(to_metres @ rates[..., 3:], axis=(1, 2)) < self.teleport_speed_mps)] = 0
-        for history, rate in zip(histories, np.split(rates, np.cumsum(counts[:-1])), strict=True):
-            history.rate = rate if rate.any() else None
+        for history, count, end in zip(histories, counts, accumulate(counts), strict=True):
+            history.rate = rates[end - count : end]
 
     def _derivatives(self, linkage: Linkage, times: Times) -> tuple[Floats, Floats] | None:
         """The poses [links, 3, 4] of a linkage's links, and how much edits change them in a second."""

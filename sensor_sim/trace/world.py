@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cache
 from itertools import chain
-from typing import Protocol
+from typing import NamedTuple, Protocol
 from weakref import WeakSet
 
 import numpy as np
@@ -48,6 +48,12 @@ class Source(Protocol):
     def slots_under(self, paths: Iterable[str]) -> list[int]: ...
 
 
+class _Window(NamedTuple):
+    view: View
+    ready: Event
+    lacks_velocities: Motion | None = None  # its motion, until the velocities that edits imply are added
+
+
 class World:
     """A scene on a device. Edits are written in place, after all the work that was queued with earlier views."""
 
@@ -62,18 +68,22 @@ class World:
         self._still: tuple[View, Event] | None = None  # the scene without its movers
         self._fitted: tuple[Motion, View, Event] | None = None
         self._readers: WeakSet[Stream] = WeakSet()
-        self._windows: dict[tuple[int, int], tuple[View, Event]] = {}
+        self._windows: dict[tuple[int, int], _Window] = {}
         self._hidden: dict[Ignored, dict[str, DeviceArray]] = {}
 
-    def view(self, stream: Stream, start_ns: int, end_ns: int, ignored: Ignored = ()) -> View:
+    def view(self, stream: Stream, start_ns: int, end_ns: int, ignored: Ignored = (), velocities: bool = True) -> View:
         """The scene over a window, less what is `ignored`, for work that is queued on `stream` before the next edit.
 
-        Nest it in the kernel's struct. It is the same object for as long as nothing changes.
+        Nest it in the kernel's struct. It is the same object for as long as nothing changes. A kernel that reads no
+        hit's velocity can do without the `velocities` that edits imply.
         """
         if self._revision != self._scene.revision:
             self._revision = self._scene.revision
             self.forget()
-        view, ready = self._window(start_ns, end_ns)
+        window = self._window(start_ns, end_ns)
+        if velocities and window.lacks_velocities:
+            window = self._windows[start_ns, end_ns] = self._with_velocities(window, start_ns)
+        view, ready, _ = window
         stream.wait(ready)
         self._readers.add(stream)
         if not any(ignored):
@@ -97,7 +107,7 @@ class World:
         """Drop the windows already seen. Call it when time jumps: followed poses can change with no revision."""
         self._windows.clear()
 
-    def _window(self, start_ns: int, end_ns: int) -> tuple[View, Event]:
+    def _window(self, start_ns: int, end_ns: int) -> _Window:
         if (start_ns, end_ns) not in self._windows:
             self._windows[start_ns, end_ns] = self._prepare(start_ns, end_ns)
             if len(self._windows) > VIEWS_KEPT:
@@ -119,12 +129,12 @@ class World:
                 hidden[-1][numbers] = 1
         return {"groups": self._backend.upload(groups * len(ignored)), "hidden": self._backend.upload(np.array(hidden))}
 
-    def _prepare(self, start_ns: int, end_ns: int) -> tuple[View, Event]:
+    def _prepare(self, start_ns: int, end_ns: int) -> _Window:
         motion = self._scene.motion(start_ns, end_ns)
         movers = motion.movers if motion and len(motion.movers.track) else None
         still, ready = self._update(movers)
         if motion is None or movers is None:
-            return still, ready
+            return _Window(still, ready)
         if self._moving is None or self._moving.movers is not movers:
             self._moving = MovingLayer(movers, self._shapes, self._backend, self._stream)
         if self._fitted is None or self._fitted[0] is not motion:  # it stays the same while only edits move things
@@ -132,12 +142,14 @@ class World:
             self._fitted = motion, view, self._moving.fit(motion, start_ns, view)
         _, view, ready = self._fitted
         view = view.replaced(windows_per_s=1e9 / (end_ns - start_ns) if end_ns > start_ns else 0)
-        if start_ns < end_ns and (velocities := self._scene.mover_velocities(motion, start_ns)):
-            view.edit_velocities, view.point_velocities = (
-                None if array is None else self._stream.on_device(array) for array in velocities
-            )
-            ready = self._stream.record()
-        return view, ready
+        return _Window(view, ready, motion if start_ns < end_ns else None)
+
+    def _with_velocities(self, window: _Window, start_ns: int) -> _Window:
+        view, ready, motion = window
+        if motion and (found := self._scene.mover_velocities(motion, start_ns)):
+            fields, points = (None if array is None else self._stream.on_device(array) for array in found)
+            view, ready = view.replaced(edit_velocities=fields, point_velocities=points), self._stream.record()
+        return _Window(view, ready)
 
     def _update(self, movers: Movers | None) -> tuple[View, Event]:
         """Bring the shapes and the fixed layer up to date, and give the view of the scene without its movers."""
