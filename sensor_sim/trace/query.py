@@ -12,13 +12,12 @@ from sensor_sim.compute import (
     afresh,
     any_lane,
     by_lanes,
-    count_bits,
     dot,
+    f32,
     first_lane,
     fma,
     formula,
     i32,
-    lane_bits,
     maximum,
     routine,
     select,
@@ -47,8 +46,8 @@ from sensor_sim.trace.view import (
 )
 from sensor_sim.trace.walk import DONE, Cursor, Tree, Walk
 
-BUNDLE_RAD, BUNDLE_M = 0.12, 2.0  # how far the rays of a bundle may differ from its first
-BUNDLE_RAYS = 12  # fewer are quicker walked one by one
+PACKET_RAD, PACKET_M = 0.3, 2.0  # how far the rays that walk as one packet may differ from its first
+BUNDLE_RAD, MOST_BUNDLES = 0.06, 5  # failing that, a few narrow bundles, as off a wall and a floor, are a packet each
 
 
 @formula
@@ -161,46 +160,58 @@ _search_binary, _search_packet, _search_interleaved = map(_search, (binary_walk(
 
 
 @formula
-def _checksum(ray: Ray) -> Any:
-    """It is finite only if all of the ray is, and it has as many lanes as the ray's widest part."""
-    return sum((*ray.anchor, *ray.origin, *ray.direction, ray.time))
+def _start(ray: Ray, near_m: Any, far_m: Any) -> tuple[Hit, Value, Value]:
+    """A miss in every lane, the near limit, and the lanes that have anything to search."""
+    near, checksum = maximum(near_m, 0.0), sum((*ray.anchor, *ray.origin, *ray.direction, ray.time))
+    miss = _miss(spread(far_m * 1.0, checksum + near))
+    return miss, near, (miss.distance_m > near) & (abs(checksum) < np.inf)  # a NaN would spoil the whole packet's beam
 
 
 @formula
-def _miss(ray: Ray, near_m: Any, far_m: Any) -> Hit:
-    widest = _checksum(ray) + near_m + far_m
-    return spread(Hit(far_m * 1.0, -1, 0, 0.0, 0.0), widest)  # type: ignore[arg-type, no-any-return]
+def _miss(far_m: Value) -> Hit:
+    return Hit(far_m, *spread((-1, 0, 0.0, 0.0), far_m))
 
 
 @formula
-def _bundle(ray: Ray, pending: Value) -> Value:
-    """The pending lanes that run alongside the first of them."""
-    turn, gap = (
-        vector - Vec(*(first_lane(part, pending) for part in vector)) for vector in (ray.direction, ray.origin)
-    )
-    return pending & ~((dot(turn, turn) > BUNDLE_RAD**2) | (dot(gap, gap) > BUNDLE_M**2))
+def _strays(ray: Ray, live: Value, within_rad: Any) -> Value:
+    """The live lanes that do not run alongside the first of them."""
+    turn, gap = (vector - Vec(*(first_lane(part, live) for part in vector)) for vector in (ray.direction, ray.origin))
+    return live & ((dot(turn, turn) > within_rad**2) | (dot(gap, gap) > PACKET_M**2))
 
 
 @routine
-def _search_lanes(view: View, viewer: Value, ray: Ray, near: Value, pending: Value, hit: Hit) -> Hit:
-    """Walk bundles of rays as packets, for as long as they are large, and then the rest of the rays in turns."""
-    while any_lane(pending):
-        bundle = _bundle(ray, pending)
-        if count_bits(lane_bits(bundle)) >= BUNDLE_RAYS:
-            found = _search_packet(view, viewer, ray, near, _miss(ray, near, select(bundle, hit.distance_m, -1.0)))
-        else:
-            bundle = pending
-            found = _search_interleaved(view, viewer, ray, near, _miss(ray, near, select(bundle, hit.distance_m, -1.0)))
-        hit, pending = select(bundle, found, hit), pending & ~bundle
+def _packet_angle(ray: Ray, live: Value) -> Value:
+    """How widely to bundle the live rays into packets, or 0 if they are quicker walked apart."""
+    if not any_lane(live) or not any_lane(_strays(ray, live, PACKET_RAD)):
+        return f32(PACKET_RAD)
+    for _ in range(MOST_BUNDLES):
+        live = _strays(ray, live, BUNDLE_RAD)
+        if not any_lane(live):
+            return f32(BUNDLE_RAD)
+    return f32(0)
+
+
+@routine
+def _nearest_in_lanes(view: View, viewer: Value, ray: Ray, near_m: Any, far_m: Any) -> Hit:
+    hit, near, live = _start(ray, near_m, far_m)
+    angle_rad = _packet_angle(ray, live)
+    if angle_rad == 0:
+        return select(live, _search_interleaved(view, viewer, ray, near, _miss(select(live, far_m, -1.0))), hit)
+    while any_lane(live):
+        bundle = live & ~_strays(ray, live, angle_rad)
+        found = _search_packet(view, viewer, ray, near, _miss(select(bundle, far_m, -1.0)))
+        hit, live = select(bundle, found, hit), live & ~bundle
     return hit
 
 
 @routine
-def _search_thread(view: View, viewer: Value, ray: Ray, near: Value, pending: Value, hit: Hit) -> Hit:
+def _nearest_in_thread(view: View, viewer: Value, ray: Ray, near_m: Any, far_m: Any) -> Hit:
+    hit, near, pending = _start(ray, near_m, far_m)
     return _search_binary(view, viewer, ray, near, hit) if pending else hit
 
 
-_search_pending = by_lanes(many=_search_lanes, one=_search_thread)
+# (view, viewer, ray, near_m, far_m): as `nearest`, for one of several viewers. All lanes share the viewer.
+nearest_for = by_lanes(many=_nearest_in_lanes, one=_nearest_in_thread)
 
 
 @routine
@@ -210,11 +221,3 @@ def nearest(view: View, ray: Ray, near_m: Any, far_m: Any) -> Hit:
     A lane misses at no cost if its `far_m` is 0 or less, or if its ray is not finite.
     """
     return nearest_for(view, i32(0), ray, near_m, far_m)
-
-
-@routine
-def nearest_for(view: View, viewer: Value, ray: Ray, near_m: Any, far_m: Any) -> Hit:
-    """As `nearest`, for one of several viewers. All lanes share it."""
-    hit, near = _miss(ray, near_m, far_m), maximum(near_m, 0.0)
-    pending = (hit.distance_m > near) & (abs(_checksum(ray)) < np.inf)  # a NaN would spoil the whole packet's beam
-    return _search_pending(view, viewer, ray, near, pending, hit)

@@ -21,10 +21,10 @@ sys.exit(pytest.main(["-q", "--device=cpu", "-p", "no:cacheprovider", "-k", "not
 """
 # Most of the tests' rays are scattered, so a CPU takes the interleaved walk for them unless it is told otherwise.
 WALKS = {
-    "packet": "query.BUNDLE_RAYS = 0",
+    "packet": "query.PACKET_RAD = query.PACKET_M = float('inf')",
     "binary": """
 shapes.fanout_for = lambda _: nodes.NARROW
-query._search_pending = query._search_thread
+query.nearest_for = query._nearest_in_thread
 probing.probe = kernel(lanes=False)(probing.probe.function)
 """,
 }
@@ -59,13 +59,12 @@ def mixed_scene(rng):
 def test_a_rays_result_does_not_depend_on_its_neighbours(backend, seed):
     rng = np.random.default_rng(seed)
     scene, times = mixed_scene(rng), rng.uniform(size=256 * 32)
-    bundles = rng.uniform((1, -0.5, -0.5), (1, 0.5, 0.5), (256, 1, 3)) + rng.uniform(-0.02, 0.02, (256, 32, 3))
+    bundles = rng.uniform((1, -0.5, -0.5), (1, 0.5, 0.5), (256, 1, 3)) + rng.uniform(-0.015, 0.015, (256, 32, 3))
     directions = bundles.reshape(-1, 3)
     together = cast(backend, scene, (0, 0, 0), directions, times)
     assert len(set(together.instance)) > 50
-    scattered, half_scattered = rng.permutation(len(times)), np.arange(len(times))
-    half_scattered[1::2] = rng.permutation(half_scattered[1::2])
-    for order in (scattered, half_scattered):
+    scattered, two_bundles = rng.permutation(len(times)), np.arange(len(times)).reshape(-1, 2, 32).transpose(0, 2, 1)
+    for order in (scattered, two_bundles.ravel()):
         found = cast(backend, scene, (0, 0, 0), directions[order], times[order])
         for name in ("distance_m", "instance", "row", "u", "v"):
             np.testing.assert_array_equal(found[name], together[name][order], err_msg=name)
