@@ -14,11 +14,11 @@ from pxr import Usd, UsdGeom
 import sensor_sim
 from benchmarks import city, peers, stages
 from benchmarks.cases import parse_cases
+from benchmarks.cast import Cast, cast
 from benchmarks.timing import Timer, medians_ms, report, stepper, wall
 from sensor_sim.compute import open_backend
 from sensor_sim.scene import Scene
 from sensor_sim.trace import View, World
-from sensor_sim.trace.cast import Cast, cast
 
 MODES = {
     "directDetector": {"returnProcessingMode": "directDetector"},

@@ -1,10 +1,9 @@
-"""Bare ranges for arrays of rays, from Python."""
+"""A kernel that runs the tracer and nothing else, to time it beside the kernels of its peers."""
 
 import numpy as np
 
 from sensor_sim.compute import Array, Field, Input, Nested, Struct, Value, Vec, kernel, lane, xyz
-from sensor_sim.trace.query import nearest
-from sensor_sim.trace.view import Ray, View
+from sensor_sim.trace import Ray, View, nearest
 
 
 class Cast(Struct):
