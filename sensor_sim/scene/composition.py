@@ -13,7 +13,7 @@ def may_change_problems(stage: Usd.Stage, recomposed: Iterable[Sdf.Path], known:
     exact = {problem.path for problem in known}
     above = {ancestor for path in exact for ancestor in path_and_ancestors(path)}
     for path in recomposed:
-        if path.IsAbsoluteRootPath() or Usd.Prim.IsPathInPrototype(path):
+        if path.IsAbsoluteRootPath() or (exact and Usd.Prim.IsPathInPrototype(path)):  # those are named by an instance
             return True
         if path.pathString in above or not exact.isdisjoint(path_and_ancestors(path.pathString)):
             return True
@@ -23,10 +23,9 @@ def may_change_problems(stage: Usd.Stage, recomposed: Iterable[Sdf.Path], known:
 
 
 def _has_errors(prim: Usd.Prim) -> bool:
-    """Errors within a native prototype are reported under one of its instances, and go with the last of those."""
+    if prim.IsPrototype():  # it has no index of its own
+        return False
     index = prim.GetPrimIndex()
-    if prim.IsInstance() and len(prim.GetPrototype().GetInstances()) == 1:
-        return True
     return bool(index.localErrors) or any(node.layerStack.localErrors for node in _arcs(index.rootNode))
 
 

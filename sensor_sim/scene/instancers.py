@@ -88,13 +88,13 @@ class Instancer(Content):
         placements[present.ranks] = self._transforms(present, self._code, self._code)
         return placements
 
-    def kinds(self) -> NDArray[np.int32]:
-        """The prototype that each of `usd_ids` first has."""
-        kinds = np.zeros(len(self.usd_ids), np.int32)
-        for start in reversed(self._epochs.starts or [self._code]):
-            values, ids = self._read(start)
-            kinds[np.searchsorted(self.usd_ids, ids)] = values
-        return kinds
+    def kinds(self) -> list[tuple[int, int]]:
+        """Each rank in `usd_ids` with each prototype that it ever has, the earliest first."""
+        pairs: dict[tuple[int, int], None] = {}
+        for start in self._epochs.starts or [self._code]:
+            kinds, ids = self._read(start)
+            pairs |= dict.fromkeys(zip(np.searchsorted(self.usd_ids, ids).tolist(), kinds.tolist(), strict=True))
+        return list(pairs)
 
     @cached_property
     def fixed(self) -> Rows:

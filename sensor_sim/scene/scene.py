@@ -82,7 +82,7 @@ class Scene:
         self._stage_problems: list[Problem] = []
         self._composition = composition_problems(self.stage)
         self._refuse_if_missing(self._composition)
-        self._prototype_count = 0  # when the native instances were last counted
+        self._prototypes: set[Usd.Prim] = set()  # those whose native instances have been counted
         self._timeline = Timeline(self.stage.GetStartTimeCode(), self.stage.GetTimeCodesPerSecond())
         self._sampler = Sampler(backend or host())
         self._edits = Edits(self.stage)
@@ -339,9 +339,9 @@ class Scene:
     def _update(self) -> None:
         world, palette = self._world, self._cache.palette
         if read := bool(world.root.dirty or world.changed):
-            if (count := len(self.stage.GetPrototypes())) != self._prototype_count:
-                check_native_instances(self.stage)
-                self._prototype_count = count
+            prototypes = self.stage.GetPrototypes()
+            check_native_instances(prototypes, self._prototypes)
+            self._prototypes = set(prototypes)
             self._cache.begin_pass()
             reader.update(world)
             self.static_table: StaticTable = self._group.static

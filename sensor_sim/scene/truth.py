@@ -44,14 +44,12 @@ def objects(tree: Tree, labelled_only: bool, inherited_class: int = 0) -> Iterat
         path, class_id = node.path[len(tree.root.path.rstrip("/")) :], node.state.class_id or inherited_class
         if node.geometry and isinstance(instancer := node.geometry.content, Instancer):
             inner = [list(objects(prototype, labelled_only, class_id)) for prototype in node.prototypes]
-            if any(inner):
-                for rank, (usd_id, kind) in enumerate(
-                    zip(instancer.usd_ids.tolist(), instancer.kinds().tolist(), strict=True)
-                ):
-                    first = node.ids[0] + rank * instancer.stride
-                    yield from (
-                        SceneObject(first + own, label, f"{path}[{usd_id}]{tail}") for own, label, tail in inner[kind]
-                    )
+            usd_ids, found = instancer.usd_ids.tolist() if any(inner) else [], dict[int, SceneObject]()
+            for rank, kind in instancer.kinds() if usd_ids else ():
+                for own, label, tail in inner[kind]:
+                    number = node.ids[0] + rank * instancer.stride + own
+                    found.setdefault(number, SceneObject(number, label, f"{path}[{usd_ids[rank]}]{tail}"))
+            yield from found.values()
         elif class_id or not labelled_only:
             yield SceneObject(node.ids[0], class_id, path)
 

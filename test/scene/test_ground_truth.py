@@ -115,3 +115,21 @@ def test_a_box_on_a_y_up_stage_has_its_height_along_z():
     (box,) = Scene(stage_of(text, '#usda 1.0\n(metersPerUnit = 0.01\nupAxis = "Y")\n')).boxes(0)
     np.testing.assert_allclose(box["size"], (1, 0.1, 2))
     np.testing.assert_allclose(box["rotation"], np.eye(3), atol=1e-12)
+
+
+def test_an_instance_that_changes_its_prototype_has_the_objects_of_both():
+    scene = Scene(
+        stage_of("""
+        def PointInstancer "P" {
+            rel prototypes = [</P/Egg>, </P/Hen>]
+            int[] protoIndices.timeSamples = {0: [0], 1: [1]}
+            point3f[] positions = [(0, 0, 0)]
+            def Cube "Egg" {}
+            def Xform "Hen" {
+                def Cube "Beak" { token[] semantics:labels:class = ["beak"]
+                }
+            }
+        }""")
+    )
+    names = {found.instance_id: found.path for found in scene.objects()}
+    assert [names[scene.snapshot(time_ns).instance_id[0]] for time_ns in (0, 2 * 10**9)] == ["/P[0]", "/P[0]/Beak"]
