@@ -13,7 +13,9 @@ CORE = [
     "usd-exchange; platform_machine == 'aarch64' and python_version == '3.10'",  # the OpenUSD that JetPack 6 can get
     "rosbags>=0.11,<0.12",
     "mcap>=1.2,<2",
-    "trimesh>=4",
+    "trimesh>=4.6",
+    "pycollada>=0.8",
+    "xacro>=2",
     "pyyaml",
     "pillow",
     "tqdm",
@@ -70,6 +72,7 @@ def extras(ros: str) -> dict[str, list[str]]:
     """The optional dependencies. `ros` follows the build, as compiled messages work with one distribution only."""
     numpy_for_cuda = "numpy<2.5"  # numba-cuda calls np.row_stack
     dask = ["dask[distributed]"]
+    mujoco = ["mujoco>=3.2"]
     gymnasium = ["gymnasium>=1.1"]
     return {
         "ros": ros_wheels(ros, ROS_RUNTIME),
@@ -78,6 +81,7 @@ def extras(ros: str) -> dict[str, list[str]]:
         "ptx": [f"numba-cuda[cu13]{NUMBA_CUDA}", numpy_for_cuda],  # lets the tests compile CUDA kernels with no GPU
         "dask": dask,
         "gymnasium": gymnasium,
+        "mujoco": mujoco,
         "test": [
             "pytest>=7",
             "pytest-xdist",
@@ -85,7 +89,7 @@ def extras(ros: str) -> dict[str, list[str]]:
             "mypy~=2.5.0",
             "import-linter>=2.15",
             "scipy",
-            "mujoco",
+            *mujoco,
             *dask,
             *gymnasium,
         ],

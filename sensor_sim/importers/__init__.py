@@ -4,18 +4,24 @@ A format is a module with `read(path: Path, locator: Locator) -> Usd.Stage`, and
 """
 
 import importlib
+import logging
 import os
 import re
 from pathlib import Path
+from typing import TypeAlias
 
 from pxr import Usd
 
-from sensor_sim.errors import SensorSimError
+from sensor_sim.errors import SensorSimError, listed
 from sensor_sim.files import expand_user
+from sensor_sim.importers import isaac
 from sensor_sim.importers.locate import AssetRoots, Locator
-from sensor_sim.scene import open_stage
+from sensor_sim.scene.stage import composition_problems, skip_missing_parts
+from sensor_sim.uris import OR_SKIP
 
-World = str | os.PathLike[str] | Usd.Stage
+logger = logging.getLogger(__name__)
+
+World: TypeAlias = str | os.PathLike[str] | Usd.Stage
 
 # The module of this package that reads each suffix, and each root element of an .xml file.
 FORMATS = {
@@ -26,20 +32,39 @@ FORMATS = {
     "nav2": (".yaml", ".yml"),
 }
 _MODULES = {key: module for module, keys in FORMATS.items() for key in keys}
+_MOST_CAUSES = 10
 
 
-def open_world(source: World, asset_roots: AssetRoots = (), skip_missing_assets: bool = False) -> Usd.Stage:
-    """A private stage of a world's file, or of a Gazebo model's folder or URI. A stage is returned as it is.
+class MissingAssetsError(SensorSimError):
+    """Some of a world's geometry is not found. The message has a line for each cause."""
 
-    `asset_roots` says where the files that it names are: see `Locator`. Geometry that is not found is an error,
-    unless `skip_missing_assets` makes it a warning.
+
+def open_world(
+    source: World, asset_roots: AssetRoots = (), skip_missing_assets: bool = False, strict: bool = True
+) -> Usd.Stage:
+    """A private stage of a world's file, or of a Gazebo model's folder or URI. A stage is used as it is.
+
+    `asset_roots` says where the files that it names are: see `Locator`. Geometry that is not found is an error, unless
+    `skip_missing_assets` makes it a warning. Without `strict` it is passed over.
     """
-    if isinstance(source, Usd.Stage):
-        return source
     locator = Locator(asset_roots)
-    path = _world_path(os.fspath(source), locator)
-    stage = read_world(path, locator)
-    locator.report(path, skip_missing_assets)
+    if isinstance(source, Usd.Stage):
+        stage = isaac.upgrade_sensors(source, locator)
+    elif isinstance(source, str | os.PathLike):
+        stage = read_world(_world_path(os.fspath(source), locator), locator)
+    else:
+        raise SensorSimError(f"a world is a file's path or a Usd.Stage, not {source!r:.200}")
+    if skip_missing_assets:
+        skip_missing_parts(stage)
+        for line in locator.problems():
+            logger.warning("%s", line)
+    elif strict:
+        lines = [f"{line} {OR_SKIP}" for line in locator.problems()]
+        lines += [str(problem) for problem in composition_problems(stage) if problem.error]
+        if lines and asset_roots and source is stage:
+            lines.insert(0, "asset_roots needs the stage's path, and it was given a stage that is already open.")
+        if lines:
+            raise MissingAssetsError(f"part of the stage is missing: {listed(lines, os.linesep, _MOST_CAUSES)}")
     return stage
 
 
@@ -52,7 +77,7 @@ def read_world(path: Path, locator: Locator) -> Usd.Stage:
     elif not path.stat().st_size:
         raise SensorSimError(f"stage {path} is an empty file")
     elif Usd.Stage.IsSupportedFile(f"world{path.suffix}") and path.suffix.lower() not in _MODULES:
-        return open_stage(path)
+        return isaac.read(path, locator)
     else:
         key = _root_element(path) if path.suffix.lower() == ".xml" else path.suffix.lower()
     if key not in _MODULES:

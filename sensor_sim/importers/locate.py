@@ -1,16 +1,15 @@
 """Finding on this machine the files that a world names. Nothing is ever fetched."""
 
-import logging
+import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
-from sensor_sim.errors import SensorSimError, listed
+from sensor_sim.errors import SensorSimError
 from sensor_sim.files import expand_user
-
-logger = logging.getLogger(__name__)
+from sensor_sim.uris import ABSOLUTE, FUEL, by_remedy, not_found, plain, split
 
 Folder = str | os.PathLike[str]
 AssetRoots = Folder | Iterable[Folder] | Mapping[str, Folder]
@@ -25,9 +24,6 @@ _PATH_VARIABLES = (
     "IGN_FILE_PATH",
     "ROS_PACKAGE_PATH",
 )
-_URI = re.compile(r"(?:([A-Za-z][\w+.-]+):/{2})?(.*)", re.DOTALL)
-_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
-_FUEL = re.compile(r"(fuel\.[^/]+)/(?:[\d.]+/)?([^/]+)/(models|worlds)/([^/]+)(?:/(\d+|tip))?(?:/files)?(/.*)?")
 _PACKAGE_NAME = re.compile(rb"<name>\s*([\w-]+)\s*</name>")
 
 
@@ -41,7 +37,7 @@ class Locator:
     def __init__(self, asset_roots: AssetRoots = ()) -> None:
         entries = [(prefix, _folder(folder)) for prefix, folder in _entries(asset_roots)]
         self._roots = [folder for prefix, folder in entries if not prefix]
-        mapped = [(_plain(prefix).rstrip("/"), folder) for prefix, folder in entries if prefix]
+        mapped = [(plain(prefix).rstrip("/"), folder) for prefix, folder in entries if prefix]
         self._mapped = sorted(mapped, key=lambda entry: -len(entry[0]))
         shares = [prefix / "share" for prefix in _variable("AMENT_PREFIX_PATH")]
         variables = [folder for name in _PATH_VARIABLES for folder in _variable(name)]
@@ -53,45 +49,37 @@ class Locator:
     def find(self, uri: str, folder: Path) -> Path | None:
         """The file or folder that `uri` means in a file of `folder`, if there is one."""
         if (uri, folder) not in self._found:
-            candidates = self._candidates(_plain(uri), folder.absolute()) if uri.strip() else ()
+            candidates = self._candidates(plain(uri), folder.absolute()) if uri.strip() else ()
             self._found[uri, folder] = next(filter(os.path.exists, candidates), None)
         return self._found[uri, folder]
 
     def require(self, uri: str, file: Path, element: str) -> Path | None:
-        """As `find`, for geometry that an element of `file` needs. If it is missing, carry on: `report` tells all."""
+        """As `find`, for geometry that an element of `file` needs. If it is missing, carry on: all are told at once."""
         if not (path := self.find(uri, file.parent)):
             self.missing.setdefault(uri.strip(), []).append(f"{element} in {file}")
         return path
 
-    def report(self, world: Path, skip: bool) -> None:
-        """Raises one error for all that is missing, or with `skip` logs one warning."""
-        causes: dict[str, list[str]] = {}
-        for uri in self.missing:
-            causes.setdefault(_remedy(_plain(uri)), []).append(uri)
-        lines = [
-            f"\n  {listed(map(self._use, uris), chr(10) + '  ', 3)}\n    {remedy}" for remedy, uris in causes.items()
-        ]
-        count = f"{len(self.missing):,} asset{'s that are' if len(self.missing) > 1 else ' that is'} not found"
-        if lines and skip:
-            logger.warning("stage %s runs without %s:%s", world, count, listed(lines, "", 8))
-        elif lines:
-            option = "To run without what is missing, set skip_missing_assets to true."
-            raise SensorSimError(f"stage {world} names {count}:{listed(lines, '', 8)}\n{option}")
+    def search(self, name: str, folder: Path) -> Path | None:
+        """A file that is known only by its name: in `folder` or an asset root, or up to two levels beneath them."""
+        folders = [folder, *self._roots, *(root for _, root in self._mapped)]
+        patterns = (levels + glob.escape(name) for levels in ("", "*/", "*/*/"))
+        return next((file for pattern in patterns for each in folders for file in sorted(each.glob(pattern))), None)
 
-    def _use(self, uri: str) -> str:
-        first, *others = self.missing[uri]
-        return f"{uri} ({first}{f', and {len(others):,} more uses' if others else ''})"
+    def problems(self) -> list[str]:
+        """A line for each cause of what is missing."""
+        groups = by_remedy(self.missing).items()
+        return [not_found({uri: self.missing[uri] for uri in uris}, remedy) for remedy, uris in groups]
 
     def _candidates(self, uri: str, folder: Path) -> Iterator[Path]:
         for spelling in dict.fromkeys([uri, unquote(uri)]):
             for prefix, root in self._mapped:
                 if f"{spelling}/".startswith(f"{unquote(prefix) if spelling != uri else prefix}/"):
                     yield root / spelling[len(prefix) :].lstrip("/")
-            scheme, rest = _split(spelling)
+            scheme, rest = split(spelling)
             if scheme in ("model", "package"):
                 name, _, inner = rest.lstrip("/").partition("/")
                 yield from (each / inner.lstrip("/") for each in self._named(name, folder))
-            elif scheme or _ABSOLUTE.match(rest):
+            elif scheme or ABSOLUTE.match(rest):
                 yield from _in_fuel_cache(rest) if scheme else [Path(rest)]
                 parts = [part for part in rest.split("/") if part]  # a copy keeps some tail of the original's path
                 yield from (root.joinpath(*parts[start:]) for start in range(len(parts)) for root in self._roots)
@@ -126,7 +114,7 @@ def _package_name(folder: Path) -> str | None:
 
 def _in_fuel_cache(address: str) -> Iterator[Path]:
     """The cache holds server/owner/models/name/version, in a case and an escaping that vary with Gazebo's release."""
-    if not (url := _FUEL.fullmatch(address)):
+    if not (url := FUEL.fullmatch(address)):
         return
     server, owner, kind, name, version, inner = url.groups("")
     homes = map(expand_user, ("~/.gz/fuel", "~/.ignition/fuel"))
@@ -139,34 +127,6 @@ def _in_fuel_cache(address: str) -> Iterator[Path]:
         ]
         held.sort(key=lambda each: (each.parts[-5] == server, len(each.name), each.name), reverse=True)
         yield from (each / inner.lstrip("/") for each in held)
-
-
-def _remedy(uri: str) -> str:
-    scheme, rest = _split(uri)
-    if scheme == "model":
-        return "Add the folder that holds the models to asset_roots or to GZ_SIM_RESOURCE_PATH."
-    if scheme == "package":
-        return "Source the workspace that has the package, or add the folder that holds it to asset_roots."
-    if scheme and _FUEL.fullmatch(rest):
-        return "Nothing is fetched: run `gz fuel download -u URL`, or open the world in Gazebo once."
-    if scheme:
-        prefix = f"{scheme}://{rest.partition('/')[0]}"
-        return f'Nothing is fetched: copy the files to a folder, and add it, or "{prefix}=FOLDER", to asset_roots.'
-    if _ABSOLUTE.match(rest):
-        return 'If the path is another machine\'s, add "ITS_FOLDER=YOUR_FOLDER" to asset_roots.'
-    return "Put the file there, or add the folder that the path starts from to asset_roots."
-
-
-def _split(uri: str) -> tuple[str, str]:
-    """The scheme, which is empty for a path or a `file:` URI, and the rest."""
-    scheme, rest = _URI.findall(uri)[0]
-    if scheme.lower() in ("", "file"):
-        return "", re.sub(r"^(file:)?(localhost(?=/))?(/(?=[A-Za-z]:/))?", "", rest)
-    return scheme.lower(), rest
-
-
-def _plain(uri: str) -> str:
-    return uri.strip().replace("\\", "/")
 
 
 def _entries(asset_roots: AssetRoots) -> Iterator[tuple[str, Folder]]:

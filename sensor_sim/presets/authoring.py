@@ -15,6 +15,7 @@ from sensor_sim.lidar import core
 from sensor_sim.lidar.core_attributes import CORE, SCHEMA, STATES
 from sensor_sim.lidar.core_settings import Settings
 from sensor_sim.lidar.importers import read_calibration
+from sensor_sim.lidar.importers.calibration import Calibration
 from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.scene import open_stage
 from sensor_sim.sensors.attributes import Authored
@@ -58,19 +59,26 @@ def define_sensor(
     return prim
 
 
-def _define_calibrated(
-    stage: Usd.Stage, prim_path: str, source: Path, firetimes: Path | None, rate_hz: float | None
+def define_lidar(
+    stage: Usd.Stage, prim_path: str, calibration: Calibration, source: str, rate_hz: float | None = None
 ) -> Usd.Prim:
-    calibration = read_calibration(source, firetimes)
-    authored = Authored(str(source), "OmniLidar", (SCHEMA,), calibration.values)  # so that a refusal names the file
+    """Make a prim a core lidar, and leave its transform alone. Messages name `source`; an error changes nothing."""
+    authored = Authored(source, "OmniLidar", (SCHEMA,), calibration.values)
     core.MODEL.read(authored)
-    edits = _at_rate(authored, rate_hz, str(source))
+    edits = _at_rate(authored, rate_hz, source)
     for assumption in calibration.assumed:
         logger.warning("%s: %s", source, assumption)
     prim = stage.DefinePrim(prim_path, "OmniLidar")
     for schema in (SCHEMA, *(f"{STATES.schema}:{state}" for state in STATES.instances(authored)[1:])):
         prim.AddAppliedSchema(schema)
     _author(prim, authored, calibration.values | edits)
+    return prim
+
+
+def _define_calibrated(
+    stage: Usd.Stage, prim_path: str, source: Path, firetimes: Path | None, rate_hz: float | None
+) -> Usd.Prim:
+    prim = define_lidar(stage, prim_path, read_calibration(source, firetimes), str(source), rate_hz)
     # Without ovrtx's schemas, USD does not know that an OmniLidar is Xformable.
     prim.CreateAttribute("xformOp:translate", Sdf.ValueTypeNames.Double3, custom=False).Set((0, 0, 0))
     _level(prim)

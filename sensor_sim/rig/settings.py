@@ -5,7 +5,7 @@ import logging
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sensor_sim.errors import SensorSimError, suggestion
@@ -58,6 +58,8 @@ class Options:
     frame_prefix: str = setting("", frame_name, "Put before the frame ids that we choose")
     publish_tf: bool = setting(True, flag, "Publish the frames that we own")
     ground_truth: bool = setting(False, flag, "Add InstanceId and ClassId to native clouds; publish ids and boxes")
+    asset_roots: tuple[str, ...] = setting((), texts, "Where a world's assets are: each is FOLDER or PREFIX=FOLDER")
+    skip_missing_assets: bool = setting(False, flag, "Run without the geometry that is not found")
     loop: bool = setting(False, flag, "Repeat the stage's animation")
     stage_time_offset: float = setting(0.0, number, "Seconds added to the clock to give stage time")
     stage_xyz: tuple[float, ...] = setting(ZERO, triple, "The stage's origin in world_frame, in metres")
@@ -111,7 +113,9 @@ def read_settings(parameters: Mapping[str, Any]) -> tuple[Options, dict[str, Sen
     if stray := [name for name in followed if "." not in name]:
         raise SensorSimError(f"parameter follow.{stray[0]} needs a name between, as in follow.base_link.{stray[0]}")
     follows = tuple(_read_follow(key, values) for key, values in _groups(followed).items())
+    mapped = [f"{prefix}={folder}" for prefix, folder in groups.pop("asset_roots", {}).items()]  # given as a mapping
     options = fill(Options, parameters)
+    options = replace(options, asset_roots=(*options.asset_roots, *mapped))
     _warn_of_degrees("stage_rpy", options.stage_rpy)
     return options, {name: _read_sensor(name, values) for name, values in groups.items()}, follows
 

@@ -24,10 +24,13 @@ _OWNER = "sensorSim"  # the file format argument
 _SUFFIX = re.compile(rf":SDF_FORMAT_ARGS:{_OWNER}=\w+")
 _FRAME = re.compile(r"(#+)(?:\.(#+))?")  # in a template of value clips
 
+# Takes an asset that USD cannot find and the folder of the file that names it. It gives a layer to use in its place.
+Relocate = Callable[[str, Path], str | None]
 
-def open_private_stage(path: str) -> Usd.Stage:
+
+def open_private_stage(path: str, relocate: Relocate | None = None) -> Usd.Stage:
     """A stage of the files as they are now. It never reads or writes them again."""
-    layers = _PrivateLayers(path)
+    layers = _PrivateLayers(path, relocate)
     with layers.reading():
         root = layers.open(Ar.GetResolver().CreateIdentifier(path))
     stage = Usd.Stage.Open(root, layers.context, Usd.Stage.LoadAll)
@@ -50,7 +53,8 @@ def without_owner(text: str) -> str:
 
 
 class _PrivateLayers:
-    def __init__(self, root_path: str) -> None:
+    def __init__(self, root_path: str, relocate: Relocate | None) -> None:
+        self._relocate = relocate
         self.context = Ar.GetResolver().CreateDefaultContextForAsset(root_path)
         self._owner = uuid.uuid4().hex[:12]
         self._layers: dict[str, Sdf.Layer] = {}  # by identifier
@@ -103,16 +107,19 @@ class _PrivateLayers:
 
     def _private(self, anchor: Sdf.Layer, asset: str) -> str:
         """The private layer for an asset path. What is no readable layer is left for USD to report."""
-        path, arguments = Sdf.Layer.SplitIdentifier(asset)
-        if not path or Sdf.Layer.IsAnonymousLayerIdentifier(path) or not Sdf.FileFormat.FindByExtension(path):
+        given, arguments = Sdf.Layer.SplitIdentifier(asset)
+        if not given or Sdf.Layer.IsAnonymousLayerIdentifier(given) or not Sdf.FileFormat.FindByExtension(given):
             return asset
-        path = Sdf.ComputeAssetPathRelativeToLayer(anchor, path)
+        path = Sdf.ComputeAssetPathRelativeToLayer(anchor, given)
         known = Sdf.Layer.CreateIdentifier(path, arguments | {_OWNER: self._owner})
         if known in self._layers:
             return known
         with suppress(UnreadableError, UnicodeDecodeError):
             if resolved := Ar.GetResolver().Resolve(path):
                 return self.open(resolved.GetPathString(), **arguments).identifier
+            folder = Path(os.fsdecode(anchor.realPath.encode())).parent
+            if self._relocate and (moved := self._relocate(given, folder)) and moved != given:
+                return self._private(anchor, Sdf.Layer.CreateIdentifier(moved, arguments))
         return asset
 
     def _link(self, layer: Sdf.Layer) -> None:
