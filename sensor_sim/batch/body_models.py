@@ -14,6 +14,7 @@ from sensor_sim.compute import host
 from sensor_sim.compute.exchange import borrow
 from sensor_sim.errors import SensorSimError, suggestion
 from sensor_sim.files import expand_user
+from sensor_sim.importers.meshes import read_mesh
 from sensor_sim.presets.authoring import USD_SUFFIXES
 from sensor_sim.scene import Scene, materials, open_stage
 from sensor_sim.scene.arrays import Mesh
@@ -23,8 +24,6 @@ from sensor_sim.scene.stage import FAR
 
 Model = str | os.PathLike[str] | tuple[ArrayLike, ArrayLike]
 Material = str | Sequence[str]
-
-_Y_UP_SUFFIXES = ".gltf", ".glb"
 
 
 class BodyModel(NamedTuple):
@@ -42,7 +41,7 @@ def read_model(model: Model, scale: ArrayLike = 1, material: Material | None = N
         raise SensorSimError(f"the model {path} {'is not a file' if path.exists() else 'does not exist'}")
     else:
         found = _read_asset(path) if path.suffix.lower() in USD_SUFFIXES else _plain(_read_mesh_file(path))
-    rows = _merged(replace(found.rows, transform=stretch @ found.rows.transform), model)
+    rows = merged(replace(found.rows, transform=stretch @ found.rows.transform), model)
     if material is None:
         return found._replace(rows=rows)
     return BodyModel(rows, materials.surfaces_of([_material_id(material)]).repeat(len(found.surfaces)), found.label)
@@ -95,18 +94,11 @@ def _mesh_of_arrays(arrays: tuple[ArrayLike, ArrayLike], name: object = "the mod
 
 
 def _read_mesh_file(path: Path) -> Mesh:
-    import trimesh  # it takes half a second
-
-    try:
-        loaded = trimesh.load(path, force="mesh", process=False, skip_materials=True)
-        vertices, triangles = np.asarray(loaded.vertices), np.asarray(loaded.faces)  # type: ignore[attr-defined]
-    except Exception as error:  # each of its readers fails in its own way
-        raise SensorSimError(f"the model {path} cannot be read as a mesh: {error}") from None
-    if not len(triangles):
-        raise SensorSimError(f"the model {path} has no triangles")
-    if path.suffix.lower() in _Y_UP_SUFFIXES:
-        vertices = vertices[:, [0, 2, 1]] * (1, -1, 1)
-    return _mesh_of_arrays((vertices, triangles), path)
+    submeshes = read_mesh(path).upright()
+    check_limit("triangles", sum(len(each.geometry.triangles) for each in submeshes), path)
+    meshes = [_mesh_of_arrays((each.geometry.points, each.geometry.triangles), path) for each in submeshes]
+    whole = _as_one([_placed(mesh, each.transform, np.int32(0)) for mesh, each in zip(meshes, submeshes, strict=True)])
+    return Mesh(whole.points, whole.triangles)
 
 
 def _read_asset(path: Path) -> BodyModel:
@@ -124,7 +116,7 @@ def _read_asset(path: Path) -> BodyModel:
     return BodyModel(rows, scene.surfaces, (*scene.classes[1:], "")[0])
 
 
-def _merged(rows: Rows, name: object) -> Rows:
+def merged(rows: Rows, name: object) -> Rows:
     """The rows with their flat meshes as one and their smooth ones as another, so that a body is few movers."""
     meshes = np.array([isinstance(shape, Mesh) for shape in rows.shapes])[rows.shape]
     parts: dict[bool, list[Mesh]] = {}

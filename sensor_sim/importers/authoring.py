@@ -27,6 +27,7 @@ class Look(NamedTuple):
     opacity: float = 1.0
     texture: Path | bytes | None = None  # an image file, or the content of a PNG or JPEG file
     labels: tuple[str, ...] = ()
+    laser_retro: float = 0.0  # Gazebo's; 100 is a white diffuse surface
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,6 +193,8 @@ class Author:
             set_attribute(material, f"omni:simready:nonvisual:{field}", Types.Token, word)
         if flags := look.labels[2:]:
             set_attribute(material, "omni:simready:nonvisual:attributes", Types.TokenArray, flags)
+        if look.laser_retro:
+            set_attribute(material, "sensorSim:laserRetro", Types.Float, float(look.laser_retro))
         surface = self._shader(material, "UsdPreviewSurface")
         _connect(set_attribute(material, "outputs:surface", Types.Token), surface, "surface", Types.Token)
         colour = None if look.colour is None else Gf.Vec3f(*map(float, look.colour))

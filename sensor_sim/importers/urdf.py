@@ -1,0 +1,114 @@
+"""URDF and xacro robots. Rays see their visuals, and what only physics needs is not read."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from xml.etree import ElementTree
+
+from pxr import Usd
+
+from sensor_sim.errors import SensorSimError
+from sensor_sim.importers.authoring import Author, Look, Prim, Submesh
+from sensor_sim.importers.kinematics import Kinematics, origin_of
+from sensor_sim.importers.locate import Locator
+from sensor_sim.importers.meshes import GLTF_SUFFIXES, read_mesh
+from sensor_sim.importers.xml import Element, numbers, read_xml, where
+from sensor_sim.rigid import IDENTITY, Floats
+
+
+def read(path: Path, locator: Locator) -> Usd.Stage:
+    """A world of one robot, with its root link at the origin and its joints at 0."""
+    author = Author()
+    add_robot(author, author.root, expanded(read_xml(path), path, locator), path, locator)
+    return author.stage()
+
+
+def expanded(root: Element, file: Path, locator: Locator, arguments: Mapping[str, str] | None = None) -> Element:
+    """A description with any xacro in it expanded, whatever its file is called."""
+    if file.suffix.lower() != ".xacro" and not any(each.tag.startswith("xacro:") for each in root.iter()):
+        return root
+    from sensor_sim.importers.xacro import expand
+
+    return expand(root, file, locator, arguments)
+
+
+def add_robot(
+    author: Author,
+    parent: Prim,
+    robot: ElementTree.Element,
+    file: Path,
+    locator: Locator,
+    name: str | None = None,
+    pose: Floats = IDENTITY,
+) -> dict[str, Prim]:
+    """Add an Xform for a <robot> of `file`, and give its links by name.
+
+    Each link is a labelled Xform inside its parent link, so it is carried along until it is driven itself.
+    """
+    if robot.tag != "robot":
+        raise SensorSimError(f"{where(robot)} is not a URDF's <robot>")
+    tree, visuals = Kinematics(robot), _Visuals(author, robot, file, locator)
+    model = author.xform(parent, name or robot.get("name") or "robot", pose)
+    links = {tree.links[0]: author.xform(model, tree.links[0], label=tree.links[0])}
+    for joint in tree.joints:
+        links[joint.child] = author.xform(links[joint.parent], joint.child, joint.pose({}), label=joint.child)
+    for link in robot.findall("link"):
+        for visual in link.findall("visual"):
+            visuals.add(links[link.attrib["name"]], visual, link)
+    return links
+
+
+class _Visuals:
+    def __init__(self, author: Author, robot: ElementTree.Element, file: Path, locator: Locator) -> None:
+        self._author, self._file, self._locator = author, file, locator
+        self._submeshes = cache(_submeshes)
+        defined = [*robot.findall("material"), *robot.findall("link/visual/material")]
+        self._materials = {each.get("name"): each for each in reversed(defined) if len(each)}
+
+    def add(self, prim: Prim, visual: ElementTree.Element, link: ElementTree.Element) -> None:
+        if (shape := visual.find("geometry/*")) is None:
+            raise SensorSimError(f"{where(visual)} of the link {link.get('name')!r} has no shape in a <geometry>")
+        author, name, pose = self._author, visual.get("name") or "visual", origin_of(visual)
+        look = self._look(visual.find("material"))
+        if shape.tag == "box":
+            author.box(prim, name, _sizes(shape, "size", 3), pose, look)
+        elif shape.tag == "sphere":
+            author.sphere(prim, name, _sizes(shape, "radius")[0], pose, look)
+        elif shape.tag in ("cylinder", "capsule"):
+            add = author.cylinder if shape.tag == "cylinder" else author.capsule
+            add(prim, name, _sizes(shape, "radius")[0], _sizes(shape, "length")[0], pose, look)
+        elif shape.tag != "mesh":
+            raise SensorSimError(f"{where(shape)} is not a box, sphere, cylinder, capsule or mesh")
+        elif not (uri := shape.get("filename", "").strip()):
+            raise SensorSimError(f"{where(shape)} has no filename")
+        elif path := self._locator.require(uri, self._file, f"<mesh> of the link {link.get('name')}"):
+            try:
+                submeshes = [each._replace(look=each.look or look) for each in self._submeshes(path)]
+            except SensorSimError as error:
+                raise SensorSimError(f"{where(shape)}: {error}") from None
+            author.mesh(prim, name, submeshes, pose, numbers(shape, [1, 1, 1], "scale"))
+
+    def _look(self, material: ElementTree.Element | None) -> Look | None:
+        if material is not None and not len(material):
+            material = self._materials.get(material.get("name"))
+        if material is None:
+            return None
+        try:
+            *colour, opacity = numbers(material.find("color"), [1, 1, 1, 1], "rgba").tolist()
+        except SensorSimError:  # a colour is no reason to refuse a robot
+            return None
+        texture = material.find("texture")
+        image = None if texture is None else self._locator.find(texture.get("filename", ""), self._file.parent)
+        return Look(tuple(colour), opacity, image)
+
+
+def _submeshes(path: Path) -> list[Submesh]:
+    """As rviz has them: it turns glTF upright, and passes over the up axis of COLLADA."""
+    mesh = read_mesh(path)
+    return mesh.upright() if path.suffix.lower() in GLTF_SUFFIXES else mesh.submeshes
+
+
+def _sizes(shape: ElementTree.Element, attribute: str, count: int = 1) -> Floats:
+    if not shape.get(attribute, "").strip():
+        raise SensorSimError(f"{where(shape)} has no {attribute}")
+    return numbers(shape, [0] * count, attribute)
