@@ -2,7 +2,9 @@
 
 import io
 import os
+import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -75,11 +77,15 @@ def placed_points(submesh: Submesh) -> Floats:
 def _read_with_trimesh(path: Path) -> list[Submesh]:
     import trimesh
 
+    kind = path.suffix.lower()[1:]
     try:
+        data, names = _plain_obj(read_text(path)) if kind == "obj" else (path.read_bytes(), [])
+        resolver = trimesh.resolvers.FilePathResolver(str(path))
+        load = partial(trimesh.load_scene, file_type=kind, resolver=resolver, process=False, split_objects=True)
         try:
-            scene = _load(path, skip_materials=False)
+            scene = load(io.BytesIO(data))
         except Exception:  # a material is no reason to refuse a mesh
-            scene = _load(path, skip_materials=True)
+            scene = load(io.BytesIO(data), skip_materials=True)
         meshes = {
             key: (_geometry(mesh), _look(mesh, path.parent))
             for key, mesh in scene.geometry.items()
@@ -88,25 +94,40 @@ def _read_with_trimesh(path: Path) -> list[Submesh]:
         placed = [(node, *scene.graph[node]) for node in scene.graph.nodes_geometry]
     except Exception as error:  # each of its readers fails in its own way
         raise SensorSimError(f"{path} cannot be read as a mesh: {error}") from None
+
+    def name_of(node: str) -> str:
+        if kind == "obj":
+            return names[int(node.partition("_")[0])] or path.stem
+        return str(node) if f".{kind}" in GLTF_SUFFIXES else path.stem
+
     return [
-        Submesh(_name(scene, node, key, path), meshes[key][0], np.array(matrix[:3]), meshes[key][1])
+        Submesh(name_of(node), meshes[key][0], np.array(matrix[:3]), meshes[key][1])
         for node, matrix, key in placed
         if key in meshes
     ]
 
 
-def _load(path: Path, skip_materials: bool) -> "trimesh.Scene":
-    import trimesh
+def _plain_obj(text: str) -> tuple[bytes, list[str]]:
+    """OBJ text that trimesh cannot misread, in which each object or group is an object named by a number; and names.
 
-    kind = path.suffix.lower()[1:]
-    data = read_text(path).encode() if kind == "obj" else path.read_bytes()
-    options = {"split_objects": True, "split_groups": True} if kind == "obj" else {}
-    resolver = trimesh.resolvers.FilePathResolver(str(path))
-    return trimesh.load_scene(io.BytesIO(data), kind, resolver, process=False, skip_materials=skip_materials, **options)
-
-
-def _name(scene: "trimesh.Scene", node: str, key: str, path: Path) -> str:
-    return str(node) if path.suffix.lower() in (".obj", *GLTF_SUFFIXES) else path.stem
+    trimesh would count a negative index from the file's end, pass over indented lines, and add to the names.
+    """
+    lines, names, counts = ["o 0"], {"": 0}, {"v": 0, "vt": 0, "vn": 0}
+    for line in re.sub(r"\\\r?\n", " ", text).splitlines():
+        word, *rest = line.partition("#")[0].split() or [""]
+        if word in counts:
+            counts[word] += 1
+        elif word in ("o", "g"):
+            word, rest = "o", [str(names.setdefault(" ".join(rest), len(names)))]
+        elif word == "f" and "-" in line:
+            corners = (zip(corner.split("/"), counts.values(), strict=False) for corner in rest)
+            rest = ["/".join(str(int(i) + n + 1) if "-" in i else i for i, n in corner) for corner in corners]
+        elif word in ("usemtl", "mtllib"):
+            rest = line.split()[1:]
+        elif word != "f":
+            continue
+        lines.append(" ".join([word, *rest]))
+    return "\n".join(lines).encode(), list(names)
 
 
 def _geometry(mesh: "trimesh.Trimesh") -> Geometry:

@@ -75,8 +75,8 @@ def read(path: Path, locator: Locator) -> Usd.Stage:
         author.plane(floor, "plane", size, from_xyz_rpy((*size / 2, 0), (0, 0, 0)))
         if occupied.any():
             footing = compose(corner, from_xyz_rpy((0, 0, -_FOOTING_M), (0, 0, 0)))
-            walls, scale = author.xform(author.root, "walls", footing, "wall"), (cell_m, cell_m, height_m + _FOOTING_M)
-            author.mesh(walls, "cells", [Submesh("outline", wall_geometry(occupied, image))], scale=scale)
+            prim, scale = author.xform(author.root, "walls", footing, "wall"), (cell_m, cell_m, height_m + _FOOTING_M)
+            author.mesh(prim, "cells", [Submesh("outline", walls(occupied, image))], scale=scale)
     return author.stage()
 
 
@@ -109,7 +109,7 @@ def _pixels(path: Path) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
     return pixels[..., 0], pixels[..., 1] == 255
 
 
-def wall_geometry(occupied: NDArray[np.bool_], name: Path) -> Geometry:
+def walls(occupied: NDArray[np.bool_], name: Path) -> Geometry:
     """Cell [row, column] as a block from (column, row, 0) to 1 more on each axis. Straight runs are one rectangle."""
     cells = np.pad(occupied, 1)
     south, north = (cells[1:] & ~cells[:-1])[:, 1:-1], (cells[:-1] & ~cells[1:])[:, 1:-1]
