@@ -27,6 +27,7 @@ _LISTED_TYPES = {*SENSOR_TYPES, "RenderProduct"}
 _LEAF_TYPES = {"PointInstancer", "Material", "NodeGraph"}  # nothing beneath them is seen where it stands
 _IN_PROTOTYPE = Usd.TraverseInstanceProxies(Usd.PrimIsActive & Usd.PrimHasDefiningSpecifier)
 _NO_IDS = range(0)
+_RUN = 64
 
 
 def update(tree: Tree, depth: int = 0) -> None:
@@ -90,13 +91,21 @@ class _Reader:
         if visits:
             try:
                 check_limit("levels of nesting", depth + 1, visits[0][0].path)
-                for child, child_prim in visits:
-                    self._visit(child, child_prim, node.state, depth + 1)
+                for first in range(0, len(visits), _RUN):
+                    self._visit_run(visits[first : first + _RUN], node.state, depth + 1)
             except BaseException:
                 node.dirty_children = {child.path.rpartition("/")[2]: False for child, _ in visits}
                 raise
         if node.dirty_children:
             node.dirty_children = None
+
+    def _visit_run(self, siblings: list[tuple[Node, Usd.Prim | None]], inherited: State, depth: int) -> None:
+        """Doing one task at a time for a few prims keeps both its code and their data in the processor's caches."""
+        for node, prim in siblings:
+            if node.info is None and prim is not None:
+                self._read_info(node, prim)
+        for node, prim in siblings:
+            self._visit(node, prim, inherited, depth)
 
     def _find_prototype_context(self) -> None:
         """A prototype may lie in a native instance, and inherits material bindings from wherever it lies."""
@@ -130,11 +139,7 @@ class _Reader:
         node.listed = True
         if native or not names:
             return [(child, None) for child in node.children.values()]
-        visits = list(zip(node.children.values(), prim.GetFilteredChildren(self._predicate), strict=True))
-        for child, child_prim in visits:  # one task at a time is a fifth quicker, as its code stays in the caches
-            if child.info is None:
-                self._read_info(child, child_prim)
-        return visits
+        return list(zip(node.children.values(), prim.GetFilteredChildren(self._predicate), strict=True))
 
     def _recheck_children(self, node: Node) -> list[str]:
         """Add and drop the children that edits have named, and give the names of those to visit."""
