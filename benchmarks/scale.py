@@ -8,13 +8,14 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from pxr import Gf, Sdf, Usd, UsdGeom
 
 import sensor_sim
-from benchmarks.timing import report, wall
+from benchmarks.timing import report, stepper
 from sensor_sim.presets.authoring import define_sensor
 
 GROUP_PRIMS = 100
@@ -71,7 +72,7 @@ def edits(stage: Usd.Stage, path: str) -> Iterator[tuple[str, Callable[[], objec
     yield "hide", lambda: UsdGeom.Imageable(prim).GetVisibilityAttr().Set("invisible")
     yield "show", lambda: UsdGeom.Imageable(prim).GetVisibilityAttr().Set("inherited")
     for name, height in (("move", 1), ("move again", 2), ("move a third time", 3)):
-        yield name, lambda height=height: prim.GetAttribute("xformOp:translate").Set(Gf.Vec3d(3, 3, height))  # type: ignore[misc]
+        yield name, partial(prim.GetAttribute("xformOp:translate").Set, Gf.Vec3d(3, 3, height))
     yield "add a cube", lambda: UsdGeom.Cube.Define(stage, f"{path}_cube")
     yield "add a mesh", add_mesh
     yield "remove", lambda: stage.RemovePrim(path)
@@ -90,12 +91,7 @@ def main() -> None:
         write_stage(path, options.prims, options.flat)
         start_s, start_cpu_s = time.perf_counter(), time.process_time()
         sim = sensor_sim.Simulator(path, options.device)
-
-        @wall
-        def step() -> None:
-            for frame in sim.step(0.1)["/Robot/Lidar"].frames:
-                frame.render_vars["PointCloud"].map(device=sensor_sim.Device.CPU).unmap()
-
+        step = stepper(sim)
         step()
         note = f"{time.process_time() - start_cpu_s:.1f} s of CPU time"
         report(f"Load {options.prims:,} prims, to the first scan", (time.perf_counter() - start_s) * 1e3, note=note)

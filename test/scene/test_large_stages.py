@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from flattening import assert_same_triangles, by_scene, stage_of
 from pxr import Sdf, Usd, UsdGeom, UsdSemantics
-from stages import add_box, add_lidar, add_mesh, label, new_stage, place, read
+from stages import add_box, add_lidar, add_mesh, add_sensor, label, new_stage, place, read
 
 from sensor_sim import Simulator
 from sensor_sim.scene import Scene, reader, static
@@ -100,6 +100,31 @@ def test_scans_in_flight_do_not_see_later_edits(device):
         frames += sim.step(0.1)["/Lidar"].frames
     assert sim.scene.static_table is table
     assert [round(read(frame)["Coordinates"][:, 0].min(), 2) for frame in frames] == list(range(10, 18))
+
+
+def test_a_radar_finds_added_targets_and_no_trace_of_removed_ones(device):
+    stage = new_stage()
+    add_sensor(stage, "/Radar", "OmniRadar", "OmniSensorGenericRadarWpmDmatAPI")
+    for number in range(PRIMS):
+        add_box(stage, f"/P{number}", (20 if number == 0 else -number, 0, 0), (0.2, 0.2, 0.2), material="steel")
+    sim = Simulator(stage, device)
+    stage.RemovePrim("/P0")
+    add_box(stage, "/New", (30, 0, 0), (0.2, 0.2, 0.2), material="steel")
+    edited, fresh = (read(*each.step(0.05)["/Radar"].frames) for each in (sim, Simulator(stage, device)))
+    assert sim.scene.static_table.removed
+    assert edited["Coordinates"][:, 2] == pytest.approx([29.9], abs=0.1)
+    np.testing.assert_allclose(edited["RCS"], fresh["RCS"], atol=0.01)
+
+
+def test_movers_that_edits_leave_alone_are_not_fitted_again(device):
+    stage = crowded(np.random.default_rng(0))
+    sim = Simulator(stage, device)
+    for x in (5, 6):
+        place(stage.GetPrimAtPath("/World/G1/P20"), (x, 0, 0))
+        sim.step(0.1)
+    first, second = (sim.world.view(sim.backend.stream(), start_ns, start_ns + 10**8) for start_ns in (10**9, 10**10))
+    assert first.moving.count == 1
+    assert first.moving.nodes is second.moving.nodes
 
 
 @pytest.mark.parametrize("per_group", [20, PRIMS])
