@@ -63,7 +63,7 @@ def value_warnings(prim: Usd.Prim, purpose: str | None) -> Iterator[str]:
 
 
 def missing_clips(prim: Usd.Prim) -> Iterator[str]:
-    """Without its files, a set of value clips leaves everything that it animates at rest."""
+    """An error for each set of value clips whose files are missing, which leaves all that it animates at rest."""
     clips = Usd.ClipsAPI(prim)
     for name, settings in clips.GetClips().items():
         if not isinstance(settings, dict):

@@ -10,7 +10,7 @@ from sensor_sim.scene.stage import Problem
 
 def may_change_problems(stage: Usd.Stage, recomposed: Iterable[Sdf.Path], known: Iterable[Problem]) -> bool:
     """Whether any of the recomposed subtrees had a composition error, or has one now."""
-    exact = {problem.path for problem in known}
+    exact = {path for problem in known for path in (problem.path, *problem.other_paths)}
     above = {ancestor for path in exact for ancestor in path_and_ancestors(path)}
     for path in recomposed:
         if path.IsAbsoluteRootPath() or (exact and Usd.Prim.IsPathInPrototype(path)):  # those are named by an instance

@@ -14,7 +14,6 @@ from sensor_sim.scene.skinning import Skeletons
 from sensor_sim.scene.stage import UnusableError
 
 _NO_SURFACE = "skipped: a {} prim has no surface that rays can hit; convert it to a Mesh"
-_OLD_SENSOR = "not simulated: it is one of Isaac Sim's older {} sensors; use an OmniLidar or OmniRadar prim"
 
 
 @dataclass(slots=True)
@@ -31,13 +30,6 @@ def skipped(reason: UnusableError | Tf.ErrorException) -> Geometry:
     """No content, and a note of why."""
     why = reason if isinstance(reason, UnusableError) else f"USD cannot read it: {reason.args[0].commentary}"
     return Geometry(None, (f"skipped: {why}",))
-
-
-def unsimulated(info: PrimInfo) -> Geometry | None:
-    """A note for one of Isaac Sim's older sensors, and None for any other prim that is no gprim."""
-    kind = info.kind.name
-    old_sensor = kind in ("Lidar", "Generic") or (kind == "Camera" and "sensorModelPluginName" in info.authored)
-    return Geometry(None, (_OLD_SENSOR.format(kind),)) if old_sensor else None
 
 
 def read_gprim(

@@ -81,7 +81,7 @@ class Group(Content):
         self._still.update(added)
 
     def _tables_that_move(self, item: Item, sign: int) -> Iterator[dict[int, Item]]:
-        """Those that an item joins (1) or leaves (-1). What was worked out from them is dropped."""
+        """The tables of movers that an item joins (1) or leaves (-1). What was worked out from them is dropped."""
         if not is_still(item):
             keyed = item.link is None or item.link.keyed
             self._forget("keyed" if keyed else "_steered_rows")
@@ -98,7 +98,7 @@ class Group(Content):
 
     @property
     def moving_items(self) -> Mapping[int, Item]:
-        """Those whose unchanging rows are not in the static table, by prim."""
+        """The items whose unchanging rows are not in the static table, by prim."""
         return ChainMap(self.steered, self._keyed)
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -38,13 +38,13 @@ class _Members(NamedTuple):
     rows: list[WeakKeyDictionary[Rows, Rows]]  # for each prototype, its rows repeated
 
 
-def _is_finite(values: Any) -> bool:
+def _is_finite(values: object) -> bool:
     array = np.asarray(values)
     return array.dtype.kind != "f" or bool(np.isfinite(array).all())
 
 
 class Instancer(Content):
-    """The instance whose id has rank r owns the `stride` object ids from r x stride."""
+    """A PointInstancer's content. The instance whose id has rank r owns the `stride` object ids from r x stride."""
 
     def __init__(self, prim: Usd.Prim, prototypes: Sequence[Content], code: float) -> None:
         self._usd, self._prototypes, self._code = UsdGeom.PointInstancer(prim), prototypes, code
@@ -142,7 +142,7 @@ class Instancer(Content):
             raise UnusableError(f"protoIndices go outside its {len(self._prototypes)} prototypes")
         prim = self._usd.GetPrim()
         for name, kind in _ARRAYS.items():
-            values: Any = prim.GetAttribute(name).Get(code)
+            values = prim.GetAttribute(name).Get(code)
             if values is not None and not isinstance(values, kind):
                 raise UnusableError(
                     f"{name} must be a {prim.GetPrimDefinition().GetAttributeDefinition(name).GetTypeName()}"
@@ -171,7 +171,7 @@ class Instancer(Content):
         return _Members(len(kinds), members, np.searchsorted(self.usd_ids, ids), [WeakKeyDictionary() for _ in members])
 
     def _transforms(self, present: _Members, code: float, base: float) -> Floats:
-        """[instances, 3, 4] at `code`, for the instances that exist at `base`. They are NaN where USD has none."""
+        """The transforms [instances, 3, 4] at `code` of the instances that exist at `base`; NaN if USD has none."""
         options = UsdGeom.PointInstancer.ExcludeProtoXform, UsdGeom.PointInstancer.IgnoreMask
         for copied, time in product((True,) if self._mistyped else (False, True), (code, base)) if present.size else ():
             stage = self._copy(self._changes.searchsorted(base, "right")) if copied else None

@@ -43,6 +43,7 @@ def keyed(kind: int, keys: Floats, values: NDArray[Any]) -> Op:
 
 
 def constant(matrix: Gf.Matrix4d) -> list[Op]:
+    """The ops that apply a matrix: one, or none for the identity."""
     return [] if matrix == IDENTITY else [Op(MATRIX, _NO_KEYS, columns(matrix))]
 
 

@@ -1,7 +1,5 @@
 """Arrays of 3 x 4 float64 matrices that act on column vectors."""
 
-from typing import Any
-
 import numpy as np
 
 from sensor_sim import rigid
@@ -12,13 +10,13 @@ from sensor_sim.scene.keyframes import Tracks, measure_bend, remove_scale
 HOST = host().stream()
 
 
-def columns(matrices: Any) -> Floats:
+def columns(matrices: object) -> Floats:
     """USD's 4 x 4 matrices, which act on row vectors, as a view [..., 3, 4]."""
     return np.asarray(matrices).swapaxes(-1, -2)[..., :3, :]
 
 
 def compose(outer: Floats, inner: Floats) -> Floats:
-    """`inner` and then `outer`, broadcast over the leading axes."""
+    """The transforms that apply `inner` and then `outer`, broadcast over the leading axes."""
     with np.errstate(all="ignore"):  # what is not finite is weeded out later
         return rigid.compose(outer, inner)
 

@@ -32,14 +32,14 @@ class Deforming(Mesh):
     """A mesh whose points come from `points_at(code, base code)`. With a `skin`, a kernel does the same faster."""
 
     deforms: bool = True
-    points_at: Callable[[float, float], Any] = field(kw_only=True)
+    points_at: Callable[[float, float], object] = field(kw_only=True)
     keys: Floats = field(kw_only=True)  # the time codes of its samples
     metres_per_unit: float = field(kw_only=True)  # where it is placed
     skin: Skin | None = None
     held: bool = False  # whether each sample holds until the next, where the points jump
 
     def posed(self, code: float, base: float) -> Points:
-        """[points, 3]. A sample that cannot be used gives the typical pose."""
+        """The points [points, 3] at a time code. A sample that cannot be used gives the typical pose."""
         points = np.asarray(self.points_at(code, base), np.float32)
         if points.shape != self.points.shape:
             if points.shape[1:] != (3,) or len(points) <= self.triangles.max():
@@ -49,7 +49,8 @@ class Deforming(Mesh):
         return points if usable.all() else np.where(usable, points, self.points)
 
 
-def deforming(mesh: Mesh, points_at: Callable[[float, float], Any], keys: Floats, placed_by: Usd.Prim) -> Deforming:
+def deforming(mesh: Mesh, points_at: Callable[[float, float], object], keys: Floats, placed_by: Usd.Prim) -> Deforming:
+    """A mesh with moving points, in the space of the prim `placed_by`."""
     stage = placed_by.GetStage()
     matrix = UsdGeom.Xformable(placed_by).ComputeLocalToWorldTransform(stage.GetStartTimeCode())
     scale = max(matrix.GetRow3(axis).GetLength() for axis in range(3)) * UsdGeom.GetStageMetersPerUnit(stage)
@@ -98,7 +99,7 @@ class MeshReader:
             return Part(mesh)
         usd, size = UsdGeom.PointBased(self._prim), len(mesh.points)
 
-        def points_at(code: float, base: float) -> Any:
+        def points_at(code: float, base: float) -> object:
             drifted = usd.ComputePointsAtTime(code, within(base)) if drifts else ()
             # In a layer with an offset, USD may carry forward the sample of another topology.
             return drifted if len(drifted) == size else attribute.Get(within(code))

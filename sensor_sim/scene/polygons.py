@@ -71,7 +71,7 @@ def _clip_ears(job: Faces, first: Value, count: Value, normal: Vec, row: Value) 
 
 @kernel(host_only=True)
 def triangulate(job: Faces, _: Value) -> None:
-    """Each face becomes a fan, unless that would fold over."""
+    """Cut each face into a fan of triangles, or clip its ears if a fan would fold over."""
     first, row = i32(0), i32(0)
     for face in range(i32(job.counts.size)):
         count = job.counts[face]

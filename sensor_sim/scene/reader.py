@@ -8,7 +8,7 @@ import numpy as np
 from pxr import Gf, Sdf, Usd, UsdGeom
 
 from sensor_sim.registry import SENSOR_TYPES
-from sensor_sim.scene.geometry import Geometry, read_gprim, read_instancer, skipped, unsimulated
+from sensor_sim.scene.geometry import Geometry, read_gprim, read_instancer, skipped
 from sensor_sim.scene.groups import Group, Item
 from sensor_sim.scene.limits import check_limit
 from sensor_sim.scene.links import IDENTITY, Link, constant
@@ -251,14 +251,14 @@ class _Reader:
         return info
 
     def _read_geometry(self, node: Node, prim: Usd.Prim, info: PrimInfo, skinned: bool, depth: int) -> Geometry | None:
-        """None for a prim that is not meant to have any."""
+        """Read what a prim places. It gives None for a type of prim that places nothing."""
         if node.prototypes:
             node.prototypes = ()
             self._tree.objects_revision += 1
         if info.kind.name == "PointInstancer":
             return self._read_instancer(node, depth)
         if not info.kind.gprim:
-            return unsimulated(info)
+            return None
         if skinned or not node.native:
             return self._read_gprim(node, node.prim if node.native else prim, info, skinned)
         node.native.geometry = node.native.geometry or self._read_gprim(node, prim, info, skinned)

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pxr import Gf
 
 from sensor_sim.rigid import Floats
@@ -15,6 +15,8 @@ from sensor_sim.scene.arrays import Instances, Mesh, Shape
 from sensor_sim.scene.links import IDENTITY
 from sensor_sim.scene.stage import FAR
 from sensor_sim.scene.timeline import Times
+
+T = TypeVar("T")
 
 ALWAYS = (-np.inf, np.inf)
 Spans = tuple[tuple[float, float], ...]
@@ -60,7 +62,7 @@ class Rows(Instances):
         return join(copies)
 
 
-def make_rows(shapes: Sequence[Shape], transform: Floats, **columns: Any) -> Rows:
+def make_rows(shapes: Sequence[Shape], transform: Floats, **columns: ArrayLike) -> Rows:
     """One row for each shape. Each other column is one value or one for each row; it defaults to 0 or to always."""
     unique, shape = numbered(shapes)
     values = dict.fromkeys(_COLUMNS, 0) | {"span": ALWAYS, "shape": shape, "transform": transform} | columns
@@ -70,14 +72,15 @@ def make_rows(shapes: Sequence[Shape], transform: Floats, **columns: Any) -> Row
     return Rows(unique, **arrays)
 
 
-def numbered(things: Iterable[Any]) -> tuple[tuple[Any, ...], list[int]]:
+def numbered(things: Iterable[T]) -> tuple[tuple[T, ...], list[int]]:
     """The distinct things in order, and the position of each thing among those."""
-    positions: dict[Any, int] = {}
+    positions: dict[T, int] = {}
     index = [positions.setdefault(thing, len(positions)) for thing in things]
     return tuple(positions), index
 
 
 def join(tables: Sequence[Rows]) -> Rows:
+    """Tables one after another, with each shape listed once."""
     tables = [rows for rows in tables if len(rows)] or [NO_ROWS]
     if len(tables) == 1:
         return tables[0]
@@ -89,7 +92,7 @@ def join(tables: Sequence[Rows]) -> Rows:
 
 
 def invertible(rows: Rows) -> Rows:
-    """Without the rows that are scaled to a line or a point, or not finite. Flattened ones get a little thickness."""
+    """Drop the rows that are not finite or are scaled to a line or a point, and give flat ones a little thickness."""
     if not len(rows):
         return rows
     x, y, z = np.moveaxis(rows.transform[..., :3], 2, 0)
@@ -127,7 +130,7 @@ def bounds(transform: Floats, boxes: Floats) -> tuple[Floats, Floats]:
 
 
 def boxes_of(rows: Instances) -> Floats:
-    """[rows, 2, 3]: each row's box in its shape's own space."""
+    """The box [rows, 2, 3] of each row's shape, in the shape's own space."""
     return np.array([box_of(shape) for shape in rows.shapes]).reshape(-1, 2, 3)[rows.shape]
 
 
@@ -149,7 +152,7 @@ class Clip(NamedTuple):
 
 
 class Content:
-    """Any other content, in its prim's space: some rows that never change, and clips of the rest."""
+    """What a prim places that is more than a `Part`, in its own space: rows that never change, and clips of others."""
 
     count = 1  # of instances, at most
     id_count = 0  # of objects of its own; with none, it is part of its prim's object

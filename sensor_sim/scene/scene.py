@@ -230,12 +230,12 @@ class Scene:
 
     @property
     def slot_count(self) -> int:
-        """All values of `Instances.prim`, which are called slots, are below this."""
+        """The number of slots. A slot is the value of `Instances.prim` that stands for one prim."""
         return self._world.slots.count
 
     @property
     def slot_revision(self) -> int:
-        """It changes when `slot_count` does, or an answer that `slots_under` has given."""
+        """A count that changes with `slot_count`, and with any answer that `slots_under` has given."""
         return self._world.slots.revision
 
     def slots_under(self, paths: Iterable[str]) -> list[int]:
@@ -245,7 +245,7 @@ class Scene:
         return [slot for path in paths for slot in self._world.slots_of(path)]
 
     def prims_under(self, paths: Iterable[str]) -> NDArray[np.bool_]:
-        """`slots_under` as a mask over all slots."""
+        """A mask over all slots of the prims at or beneath these paths."""
         mask = np.zeros(self.slot_count, bool)
         mask[self.slots_under(paths)] = True
         return mask
@@ -292,7 +292,7 @@ class Scene:
 
     @property
     def objects_revision(self) -> int:
-        """It changes when `objects` or `classes` do."""
+        """A count that changes when `objects` or `classes` do."""
         return self._world.objects_revision + len(self._cache.classes)
 
     def objects(self, labelled_only: bool = False) -> list[truth.SceneObject]:

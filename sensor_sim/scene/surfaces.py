@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import chain
-from typing import Any
 
 import numpy as np
 from pxr import Gf, Tf, Usd, UsdShade, Vt
@@ -26,7 +25,7 @@ _Surface = tuple[int, float, float]  # a row of `materials.SURFACE`
 
 
 class Palette:
-    """Each row stands for a material's path, so relabelling a material touches no geometry. Row 0 is unbound."""
+    """The table of surfaces. A row stands for a material's path, so relabelling touches no geometry. Row 0 is none."""
 
     def __init__(self, stage: Usd.Stage, code: float) -> None:
         self._stage, self._code = stage, code
@@ -55,7 +54,7 @@ class Palette:
             self.problems_changed |= bool(self.problems.pop(known, None))
 
     def update(self) -> None:
-        """Call it after binding. It frees the rows of materials that are gone, since nothing is bound to those."""
+        """Read the materials that are new or edited, and free the rows of those that are gone. Call it after `bind`."""
         if not self._outdated:
             return
         surfaces, unbound = self._grown(), self._read[_UNBOUND]
@@ -85,7 +84,7 @@ class Palette:
         return np.concatenate([self.surfaces, self.surfaces[:1].repeat(self._row_count - len(self.surfaces))])
 
     def _publish(self, surfaces: materials.Table) -> None:
-        """`surfaces` is another object only when it differs."""
+        """Replace `surfaces` only if it differs, since sensors compare it by identity."""
         if surfaces.tobytes() != self.surfaces.tobytes():
             surfaces.setflags(write=False)
             self.surfaces = surfaces
@@ -140,7 +139,7 @@ class Palette:
             shaders = [source.GetPrim() for output in outputs for source in output.GetValueProducingAttributes()]
             for found in filter(None, (UsdShade.Shader(shader).GetInput(name) for shader in shaders for name in names)):
                 for attribute in found.GetValueProducingAttributes():
-                    value: Any = attribute.Get(self._code)
+                    value = attribute.Get(self._code)
                     if isinstance(value, float | Gf.Vec3f | Gf.Vec3d):
                         return float(np.clip(np.mean(value), 0, 1))
         return np.nan

@@ -212,7 +212,7 @@ class Tree:
         return range(self.id_count - count, self.id_count)
 
     def problems(self) -> list[Problem]:
-        """Its own, and those of the prototypes that it uses."""
+        """The problems of its prims, and of the prototypes that it uses."""
         found, trees = list[Problem](), [self]
         for tree in trees:
             for node in tree.noted:

@@ -104,7 +104,7 @@ class Boxes:
         tree.changed_objects = WeakSet()
 
     def at(self, times: Times, labelled_only: bool) -> NDArray[Any]:
-        """`BOX` rows, in order of id."""
+        """The boxes of the objects that are seen at one time, as `BOX` rows in order of id."""
         if changed := self._tree.changed_objects:
             self._frames.update(sorted(changed, key=lambda node: node.path))
             changed.clear()
@@ -126,7 +126,7 @@ class Boxes:
 
 
 def boxes(rows: Instances, own_frames: Instances, axes: Floats) -> NDArray[Any]:
-    """`BOX` rows, in order of id: around each object's rows, along its frame's axes with the stage's up as Z."""
+    """The box around each object's rows, in order of id. It lies along its frame's axes, with the stage's up as Z."""
     order = np.argsort(rows.instance_id, kind="stable")
     ids, firsts, owner = np.unique(rows.instance_id[order], return_index=True, return_inverse=True)
     out = np.zeros(len(ids), BOX)

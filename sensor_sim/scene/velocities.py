@@ -27,7 +27,7 @@ _NUDGE_S = 1e-5  # velocities are found by taking the edited transforms this muc
 
 
 class MoverVelocities(NamedTuple):
-    """`View.edit_velocities` and `View.point_velocities`. Each is None if it would be all zero."""
+    """The velocities that edits give movers and deforming points, laid out as in a `View`; None if all are zero."""
 
     fields: NDArray[np.float32] | None
     points: NDArray[np.float32] | None

@@ -61,7 +61,7 @@ def shape_bounds(instances: Instances, shapes: Shapes) -> NDArray[np.float64]:
 
 
 def instance_rows(instances: Instances, shapes: Shapes, room: int = 0) -> NDArray[Any]:
-    """`INSTANCE` rows, then one for lanes that miss, then `room` more."""
+    """The instances as `INSTANCE` rows, followed by one for lanes that miss and by `room` more."""
     count, built = len(instances.shape), shapes.table(instances.shapes)
     rows = np.zeros(count + 1 + room, INSTANCE)
     for name in ("root", "kind"):

@@ -115,7 +115,7 @@ class World:
         return self._windows[start_ns, end_ns]
 
     def _hiding(self, ignored: Ignored) -> dict[str, DeviceArray]:
-        """`View.groups` and `View.hidden`. Each set of paths splits the groups that it covers."""
+        """Sort the prims into groups that the same viewers ignore. Each set of paths splits those that it covers."""
         groups, hidden = np.zeros(self._scene.slot_count, np.int32), [np.zeros(len(ignored), np.uint8)]
         viewers: dict[tuple[str, ...], list[int]] = {}
         for viewer, paths in enumerate(ignored):

@@ -115,7 +115,6 @@ def instancer(prototype="</Good>", indices="0", positions="(0, 0, 0)"):
         ('Mesh "Bad" { point3f[] points = [(0, 0, 0)]\n}', "points but no faces"),
         ('"Bad" (variantSets = "v") { variantSet "v" = { "a" { def Cube "C" {}\n} }\n}', "no selection"),
         ('Volume "Bad" {}', "no surface"),
-        ('Lidar "Bad" {}', "older Lidar"),
         (instancer(indices="1"), "outside its 1 prototypes"),
         (instancer(indices="0, 0"), "2 protoIndices but 1 positions"),
         (instancer(positions="(0, nan, 0)"), "not finite"),

@@ -112,8 +112,9 @@ def test_a_radar_finds_added_targets_and_no_trace_of_removed_ones(device):
     add_box(stage, "/New", (30, 0, 0), (0.2, 0.2, 0.2), material="steel")
     edited, fresh = (read(*each.step(0.05)["/Radar"].frames) for each in (sim, Simulator(stage, device)))
     assert sim.scene.static_table.removed
-    assert edited["Coordinates"][:, 2] == pytest.approx([29.9], abs=0.1)
-    np.testing.assert_allclose(edited["RCS"], fresh["RCS"], atol=0.01)
+    assert edited["Coordinates"][0, 2] == pytest.approx(29.9, abs=0.1)
+    for channel in ("Coordinates", "RCS"):
+        np.testing.assert_allclose(edited[channel], fresh[channel], atol=0.01)
 
 
 def test_movers_that_edits_leave_alone_are_not_fitted_again(device):
