@@ -150,7 +150,7 @@ class BatchBenchmarks:
         crates_m = _to_crate(*(indoor.turned(part, -yaws_rad) for part in (origins_m - centres_m[:, None], directions)))
         expected_m = np.minimum(bare_m, crates_m.reshape(checked, crates_each, -1).min(axis=1))
         what = f"{count:,} fans of 360 Rays, {crates_each} crates in each world"
-        report(what, *medians_ms(timer, repeats=self._repeats), note=_agreement(ranges_m, expected_m))
+        report(what, medians_ms(timer, repeats=self._repeats)[0], note=_agreement(ranges_m, expected_m))
 
     def rplidars(self) -> None:
         """All of the preset's physics, and a whole turn in each step."""

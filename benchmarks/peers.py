@@ -39,9 +39,10 @@ def directions(tile_columns: int = 8, tile_rows: int = 4) -> NDArray[np.float32]
     return np.ascontiguousarray(tiled.reshape(3, -1), np.float32)
 
 
-def rays_from(places: NDArray[np.float32], beams: NDArray[np.float32]) -> tuple[Vectors, ...]:
+def rays_from(places: NDArray[np.float32], beams: NDArray[np.float32]) -> tuple[Vectors, Vectors]:
     """The origins and directions of the same [3, beams] from each place."""
-    return np.broadcast_arrays(places.reshape(-1, 1, 3), beams.T)
+    origins, ways = np.broadcast_arrays(places.reshape(-1, 1, 3), beams.T)
+    return origins, ways
 
 
 def quickest(timers: list[Timer]) -> Timer:
@@ -151,7 +152,9 @@ class MujocoLidar:
     def __init__(self, warehouse: indoor.Warehouse) -> None:
         import mujoco
 
-        spec, bodies, meshes = mujoco.MjSpec(), {}, {}
+        spec = mujoco.MjSpec()
+        bodies: dict[tuple[float, ...], mujoco.MjsBody] = {}
+        meshes: dict[tuple[int, indoor.Triple], mujoco.MjsMesh] = {}
         for shape, centre_m, size_m, yaw_rad in warehouse.items:
             cell = centre_m if max(size_m) > 2 * self.BODY_M else tuple(np.floor_divide(centre_m, self.BODY_M))
             if cell not in bodies:

@@ -167,7 +167,7 @@ class Buffer:
             call("llvm.prefetch.p0", ir.VoidType(), address, INT(0), INT(3), INT(1))
 
     def atomic_add(self, position: Any, number: Any, mask: Any = True) -> Value:
-        """Like the other atomics: for integers, where `mask` holds, and giving the element's earlier value."""
+        """Add where `mask` holds, and give the element's earlier value. All the atomics are for integers."""
         return self._atomic("add", position, mask, number)
 
     def atomic_max(self, position: Any, number: Any, mask: Any = True) -> Value:
@@ -255,6 +255,7 @@ def load_lane(spilled: Any, position: Value) -> Any:
 
 @formula
 def store_lane(spilled: tuple[Buffer, ...], position: Value, values: tuple[Any, ...]) -> None:
+    """Write one lane of a flat tuple of spilled values."""
     for array, value in zip(spilled, values, strict=True):
         array[position] = value
 

@@ -49,7 +49,7 @@ def device_lanes() -> int:
 
 @formula
 def lane_bits(mask: Value) -> Value:
-    """An integer with a bit for each lane."""
+    """A mask as one integer, with a bit for each lane."""
     return Value(builder().zext(builder().bitcast(mask.ir, ir.IntType(mask.width)), INT), I32)
 
 
@@ -61,6 +61,7 @@ def first_bit(bits: Value) -> Value:
 
 @formula
 def count_bits(bits: Value) -> Value:
+    """The number of bits that are set in a single 32-bit integer."""
     return Value(call("llvm.ctpop.i32", INT, bits.ir), I32)
 
 

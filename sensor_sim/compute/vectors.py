@@ -46,7 +46,7 @@ class Vec(NamedTuple):
 
 @formula
 def xyz(values: tuple[Any, ...]) -> Vec:
-    """The first three of a quad."""
+    """The first three values of a quad, as a vector."""
     return Vec(*values[:3])
 
 
@@ -67,7 +67,7 @@ def length(vector: Vec) -> Value:
 
 @formula
 def normalized(vector: Vec) -> Vec:
-    """A zero vector stays zero."""
+    """The vector scaled to unit length. A zero vector stays zero."""
     return vector / sqrt(maximum(dot(vector, vector), 1e-37))
 
 

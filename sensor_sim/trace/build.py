@@ -85,7 +85,7 @@ def _divide(job: Build, first: Value, end: Value, level: Value, runs: Buffer, bo
 
 @formula
 def _storage() -> tuple[Buffer, Buffer, Buffer]:
-    """For the tasks that wait, and for each child's run and box."""
+    """Local arrays for the tasks that wait, and for each child's run and box."""
     return (
         local(np.int32, 4 * WIDE.arity * MAX_LEVELS),
         local(np.int32, 2 * WIDE.arity),

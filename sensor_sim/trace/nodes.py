@@ -35,8 +35,8 @@ class Fanout(NamedTuple):
     leaf_size: int
 
 
-WIDE = Fanout(16, 7)  # a packet of rays tests all of a node's children in one vector
-NARROW = Fanout(2, 3)  # a lone ray tests them one by one
+WIDE = Fanout(16, 7)  # a CPU tests all of a node's children in one vector
+NARROW = Fanout(2, 3)  # a GPU thread tests them one by one
 
 
 def fanout_for(backend: Backend) -> Fanout:
@@ -65,7 +65,7 @@ def union(a: Box, b: Box) -> Box:
 
 @formula
 def slot_of(node: Any, child: Any, arity: Any) -> Value:
-    """Where a child's first field is."""
+    """The index in the nodes' array of a child's first field."""
     return i32(node) * (FIELDS * arity) + child
 
 

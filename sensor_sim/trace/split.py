@@ -39,7 +39,7 @@ def _other_half(row: Value) -> Value:
 
 @formula
 def _centre(row: Value) -> Value:
-    """The row of a box that holds just the centre, doubled."""
+    """Twice a box's centre, as the row of a box of no extent."""
     return row - _other_half(row)
 
 
@@ -86,7 +86,7 @@ def bound(boxes: Buffer, first: Value, end: Value) -> Value:
 
 @routine
 def _cheapest_cut(bins: Buffer, counts: Buffer, count: Value, nothing: Value) -> tuple[Value, Value]:
-    """The axis, or -1, and the last bin of the first part."""
+    """Find the cut of least cost. Give its axis, or -1 if there is none, and the last bin before it."""
     costs_after = local(np.float32, BINS)
     best_cost, best_axis, best_bin = f32(np.inf), i32(-1), i32(0)
     for axis in range(AXES):

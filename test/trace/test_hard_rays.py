@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from probing import WALL, at, ball, cast, mesh_of, moving, placed, scene_of, soup, transformed
+from probing import WALL, at, ball, brute_force, cast, mesh_of, moving, placed, scene_of, soup, transformed
 from scipy.spatial import ConvexHull
 
 from sensor_sim.scene.arrays import Mesh, Revolved
@@ -104,3 +104,14 @@ def test_a_near_limit_inside_a_shape_gives_its_far_side(backend, curved):
 def test_a_million_coincident_triangles_are_one_wall(backend):
     mesh = Mesh(np.array(WALL[0], np.float32), np.tile(np.arange(3, dtype=np.int32), (1_000_000, 1)))
     np.testing.assert_allclose(cast(backend, scene_of(placed([mesh], at(3))), (0, 0, 0), (1, 0, 0)).distance_m, 3)
+
+
+def test_scattered_rays_find_the_innermost_of_many_nested_shells(backend):
+    """Each shell is half as large again as the last, so a ray leaves work on its stack at every level of both trees."""
+    sizes, shell = 1.5 ** np.arange(60), ball(12, 1.0)
+    corners = shell.points[shell.triangles]
+    onion = mesh_of(corners * (sizes[:20, None, None, None] / 1.5**19))
+    scene = scene_of(placed([onion], [at(0, matrix=np.eye(3) * size * 1.5**9) for size in sizes], [0] * len(sizes)))
+    origins, directions = np.zeros((256, 3)), np.random.default_rng(0).normal(size=(256, 3))
+    expected = brute_force(corners, origins, directions).min(axis=1) / 1.5**10
+    np.testing.assert_allclose(cast(backend, scene, origins, directions).distance_m, expected, rtol=1e-4)
