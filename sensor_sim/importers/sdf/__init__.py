@@ -1,0 +1,87 @@
+"""Gazebo's worlds and models, from SDF 1.4 on. docs/gazebo.md says what is read."""
+
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from pxr import Sdf, Usd
+
+from sensor_sim import importers
+from sensor_sim.importers.authoring import Author, legal_name
+from sensor_sim.importers.locate import Locator
+from sensor_sim.importers.sdf.frames import Model
+from sensor_sim.importers.sdf.includes import model_file, top_element
+from sensor_sim.importers.sdf.models import SCOPED_NAME, VISIBILITY_FLAGS, Builder, Frame
+from sensor_sim.importers.sdf.sensors import VISIBILITY_MASK
+from sensor_sim.importers.xml import parse_xml, read_xml
+
+
+def read(path: Path, locator: Locator) -> Usd.Stage:
+    """The stage of a world's file, or of a model's file or folder. Its models are the children of /World."""
+    file = model_file(path)
+    root = read_xml(file)
+    if root.tag == "robot" and file != path:
+        return importers.read_world(file, locator)
+    return read_document(root, locator)
+
+
+def read_document(root: Element, locator: Locator) -> Usd.Stage:
+    """The stage of an <sdf> element."""
+    world = top_element(root)
+    if world.tag != "world":
+        world = Element("world")
+        world.extend(root)
+    author = Author()
+    builder = Builder(author, locator, world.get("name", "default"))
+    builder.add_world(world)
+    stage = author.stage()
+    _hide_masked(stage.GetDefaultPrim())
+    return stage
+
+
+def add_model(parent: Usd.Prim, sdf_text: str, locator: Locator, world_name: str = "default") -> Usd.Prim | None:
+    """Add the model that SDF text defines or includes to a live stage, at its edit target.
+
+    Gives None for a light, and for an include that is not found, which is left in `locator`. On an error the stage is
+    unchanged. `stage.RemovePrim` takes the model away again.
+    """
+    root, author = parse_xml(sdf_text, "SDF text"), Author()
+    builder = Builder(author, locator, world_name)
+    member = builder.loader.member(top_element(root) if root.tag == "sdf" else root)
+    if not member:
+        return None
+    frame = builder.frame(Frame(author.root), member, Model(Element("world"), [member]).pose_of(member))
+    author.root = frame.prim  # so that its materials lie within what is referenced
+    builder.fill(frame, member)
+    stage, name = parent.GetStage(), legal_name(member.name)
+    while parent.GetChild(name):
+        name += "_"
+    target, path = stage.GetEditTarget(), parent.GetPath().AppendChild(name)
+    with Sdf.ChangeBlock():
+        spec = Sdf.CreatePrimInLayer(target.GetLayer(), target.MapToSpecPath(path))
+        spec.specifier = Sdf.SpecifierDef
+        spec.referenceList.Prepend(Sdf.Reference(author.layer.identifier, frame.prim.path))
+    _hide_masked(parent)
+    return stage.GetPrimAtPath(path)
+
+
+def scoped_paths(root: Usd.Prim) -> dict[str, Sdf.Path]:
+    """The models, links and sensors at or under a prim, by Gazebo's scoped names, such as `robot::base_link`.
+
+    The `xformOp:transform` of each is its pose in its parent, as Gazebo reports it.
+    """
+    return {name: path for path, name in _marked(root, SCOPED_NAME).items()}
+
+
+def _marked(root: Usd.Prim, key: str) -> dict[Sdf.Path, str]:
+    return {prim.GetPath(): value for prim in Usd.PrimRange(root) if (value := prim.GetCustomDataByKey(key))}
+
+
+def _hide_masked(root: Usd.Prim) -> None:
+    """Make each sensor ignore the visuals that have no bit of its mask."""
+    masks = _marked(root, VISIBILITY_MASK)
+    flags = _marked(root, VISIBILITY_FLAGS) if masks else {}
+    for sensor, mask in masks.items():
+        hidden = [path for path, own in flags.items() if not int(own) & int(mask)] if int(mask) else [root.GetPath()]
+        ignore = root.GetStage().GetPrimAtPath(sensor).CreateRelationship("sensorSim:ignore")
+        for path in sorted(set(hidden) - set(ignore.GetTargets())):
+            ignore.AddTarget(path)

@@ -1,0 +1,137 @@
+"""A ray <sensor> as a lidar prim that has its beams, rate, range, noise, topics and frame."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+from xml.etree.ElementTree import Element
+
+import numpy as np
+from pxr import Gf, Sdf, Vt
+
+from sensor_sim.errors import SensorSimError
+from sensor_sim.importers.authoring import Author, Prim, apply_schema, legal_name, set_attribute
+from sensor_sim.importers.sdf.elements import ALL_BITS, bits, count, number, raw_pose, text
+from sensor_sim.importers.xml import where
+from sensor_sim.lidar.core_attributes import CORE, SCHEMA, STATES
+from sensor_sim.lidar.profile import MAX_BEAMS
+from sensor_sim.rigid import Floats
+
+RAY_TYPES = "gpu_lidar", "lidar", "ray", "gpu_ray"
+VISIBILITY_MASK = "visibilityMask"  # a key of the prim's custom data
+_BRIGHTEST = 2000  # the greatest laser_retro that Gazebo reports
+_SCAN, _CLOUD = "gazebo_scan", "gazebo"
+
+
+class _Outputs(NamedTuple):
+    topics: dict[str, str]  # by layout
+    frame: str
+    noise_m: float = 0  # what a ROS plugin adds
+
+
+def add_sensor(
+    author: Author,
+    link: Prim,
+    sensor: Element,
+    scope: Sequence[str],
+    pose: Floats | None = None,
+    world: str = "default",
+) -> Prim | None:
+    """Add a <sensor> to a link, unless it casts no rays.
+
+    `scope` holds the names of its models and then its link's. `pose` is in the link, and by default as it is written.
+    """
+    if sensor.get("type") not in RAY_TYPES:
+        return None
+    name = sensor.get("name", "lidar")
+    rays = next((each for each in sensor if each.tag in ("lidar", "ray")), None)
+    if rays is None:
+        raise SensorSimError(f"{where(sensor)} has no <lidar> and no <ray>")
+    outputs = _plugin_outputs(sensor, scope) or _bridged_outputs(sensor, scope, world)
+    is_noisy = (rays.findtext("noise/type") or "").strip() != "none" and rays.find("noise[@type='none']") is None
+    bias_m, sigma_m = (is_noisy * number(rays, f"noise/{each}", 0) for each in ("mean", "stddev"))
+    azimuths, elevations = _fan(rays, "scan/horizontal", 640), _fan(rays, "scan/vertical", 1)
+    beams = len(azimuths) * len(elevations)
+    near_m, far_m = number(rays, "range/min", 0), number(rays, "range/max", 0)
+    if beams > MAX_BEAMS:
+        raise SensorSimError(f"{where(sensor)} has {beams:,} beams; the limit is {MAX_BEAMS:,}")
+
+    prim = author.prim(link, name, "OmniLidar", raw_pose(sensor.find("pose")) if pose is None else pose)
+    apply_schema(prim, SCHEMA)
+    core = {
+        "scanType": "SOLID_STATE",
+        "instantLidar": True,
+        "numberOfEmitters": beams,
+        "numberOfChannels": beams,
+        "maxReturns": 1,
+        "nearRangeM": near_m,
+        "rangeOffsetM": near_m,
+        "farRangeM": far_m,
+        "minDistBetweenEchosM": 0,
+        "minReflectance": 0,
+        "rangeAccuracyM": 0,
+        "azimuthErrorStd": 0,
+        "intensityScalePercent": 100 * _BRIGHTEST,
+    }
+    for attribute in (each for each in CORE.attributes if each.name in core):
+        set_attribute(prim, CORE.prefix + attribute.name, attribute.usd_type, core[attribute.name])
+    columns = {
+        "azimuthDeg": -np.tile(azimuths, len(elevations)),
+        "elevationDeg": np.repeat(elevations, len(azimuths)),
+        "fireTimeNs": np.zeros(beams, np.uint32),
+        "channelId": np.repeat(np.arange(len(elevations), dtype=np.uint32), len(azimuths)),
+        **({"distanceCorrectionM": np.full(beams, -bias_m)} if bias_m else {}),
+    }
+    types = Sdf.ValueTypeNames
+    for column, values in columns.items():
+        kind, array = (
+            (types.UIntArray, Vt.UIntArray) if values.dtype == np.uint32 else (types.FloatArray, Vt.FloatArray)
+        )
+        set_attribute(prim, f"{STATES.prefix}s001:{column}", kind, array.FromNumpy(values))
+    set_attribute(prim, "omni:sensor:frameRate", types.Double2, Gf.Vec2d(number(sensor, "update_rate", 0), 1))
+    set_attribute(prim, "sensorSim:axes", types.Token, "iso")
+    set_attribute(prim, "sensorSim:gazeboSurfaces", types.Bool, True)
+    set_attribute(prim, "sensorSim:rangeNoiseM", types.Float, float(np.hypot(sigma_m, outputs.noise_m)))
+    set_attribute(prim, "sensorSim:layout", types.Token, " ".join(outputs.topics))
+    set_attribute(prim, "sensorSim:topics", types.TokenArray, list(map(_ros_name, outputs.topics.values())))
+    set_attribute(prim, "sensorSim:frameId", types.Token, outputs.frame.replace("::", "/").lstrip("/"))
+    if (mask := bits(rays, "visibility_mask")) != ALL_BITS:
+        prim.customData[VISIBILITY_MASK] = str(mask)
+    return prim
+
+
+def _fan(rays: Element, path: str, usual: int) -> Floats:
+    """The angles in degrees, with both ends among them."""
+    samples = count(rays, f"{path}/samples", usual)
+    if samples > MAX_BEAMS:
+        raise SensorSimError(f"{where(rays)} has {samples:,} samples; the limit is {MAX_BEAMS:,}")
+    ends = number(rays, f"{path}/min_angle", 0), number(rays, f"{path}/max_angle", 0)
+    return np.degrees(np.linspace(*ends, max(samples, 1)))
+
+
+def _bridged_outputs(sensor: Element, scope: Sequence[str], world: str) -> _Outputs:
+    """What ros_gz_bridge gives when it keeps Gazebo's names."""
+    name, models = sensor.get("name", "lidar"), "".join(f"model/{model}/" for model in scope[:-1])
+    topic = text(sensor, "topic") or f"world/{world}/{models}link/{scope[-1]}/sensor/{name}/scan"
+    frames = (text(sensor, tag) for tag in ("frame_id", "gz_frame_id", "ignition_frame_id"))
+    return _Outputs({_SCAN: topic, _CLOUD: f"{topic}/points"}, next(filter(None, frames), "/".join([*scope, name])))
+
+
+def _plugin_outputs(sensor: Element, scope: Sequence[str]) -> _Outputs | None:
+    """What a ROS plugin of Gazebo Classic publishes."""
+    plugin = next((each for each in sensor.iterfind("plugin") if "gazebo_ros" in each.get("filename", "")), None)
+    if plugin is None:
+        return None
+    library, output = plugin.get("filename", ""), text(plugin, "output_type")
+    is_scan = "LaserScan" in output if output else bool(re.search(r"ros_(gpu_)?laser", library))
+    rules = (text(each, ".") for each in plugin.iterfind("ros/*"))
+    remapped = next((rule.partition(":=")[2] for rule in rules if rule.startswith("~/out:=")), "")
+    topic = remapped or text(plugin, "topicName") or f"{plugin.get('name', '')}/out"
+    namespace = "" if topic.startswith("/") else text(plugin, "ros/namespace") or text(plugin, "robotNamespace")
+    noise_m = number(plugin, "gaussianNoise", 0) or number(plugin, "gaussian_noise", 0)
+    frame = text(plugin, "frame_name") or text(plugin, "frameName") or scope[-1]
+    return _Outputs({_SCAN if is_scan else _CLOUD: f"{namespace}/{topic}"}, frame, noise_m)
+
+
+def _ros_name(topic: str) -> str:
+    """Gazebo allows more in a topic's name than ROS does. The result is relative, so a node's namespace applies."""
+    return "/".join(re.sub("_+", "_", legal_name(part)) for part in topic.split("/") if part)
