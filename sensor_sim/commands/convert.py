@@ -1,6 +1,7 @@
-"""Turn a vendor's calibration file, or a preset, into a USD sensor: a level lidar at /Lidar, the default prim."""
+"""Write a world as one USD file; or a calibration file or a preset as a USD sensor, a level lidar at /Lidar."""
 
 import argparse
+import logging
 import os
 from pathlib import Path
 
@@ -9,30 +10,62 @@ from pxr import Tf, Usd, UsdGeom
 from sensor_sim import presets
 from sensor_sim.errors import SensorSimError
 from sensor_sim.files import replacing
-from sensor_sim.presets.authoring import USD_SUFFIXES, define_sensor
+from sensor_sim.importers import is_world, open_world
+from sensor_sim.presets.authoring import define_sensor
+from sensor_sim.scene.stage import composition_problems
 from sensor_sim.sensors.attributes import Authored
 from sensor_sim.sensors.model import model_of
 
-_KINDS = "Velodyne YAML, Ouster metadata, a Hesai angle CSV, a Livox pattern or an Isaac Sim JSON profile"
+logger = logging.getLogger(__name__)
+
+_FILE = (
+    "a world (SDF, URDF, MJCF, a mesh, a map or USD); a Velodyne YAML, Ouster metadata, a Hesai angle CSV, "
+    "a Livox pattern or an Isaac Sim JSON profile; or a preset's name, for a copy to edit"
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help=f"{_KINDS}; or a preset's name, for a copy to edit")
-    parser.add_argument("out", metavar="OUT.usda", type=Path, help="the file to write: .usda, .usdc or .usd")
-    parser.add_argument("--firetimes", metavar="CSV", type=Path, help="the firetime file of a Hesai angle file")
-    parser.add_argument("--rate", metavar="HZ", type=float, help="scans per second, as a motor's speed sets them")
+    parser.add_argument("file", metavar="FILE", help=_FILE)
+    parser.add_argument("out", metavar="OUT.usd", type=Path, help="the file to write: .usda, .usdc or .usd")
     parser.add_argument("--force", action="store_true", help="replace OUT if it exists")
+    world, sensor = parser.add_argument_group("for a world"), parser.add_argument_group("for a sensor")
+    world.add_argument("--asset-root", action="append", default=[], metavar="[PREFIX=]FOLDER", help="of its assets")
+    world.add_argument("--skip-missing-assets", action="store_true", help="leave out the geometry that is not found")
+    sensor.add_argument("--firetimes", metavar="CSV", type=Path, help="the firetime file of a Hesai angle file")
+    sensor.add_argument("--rate", metavar="HZ", type=float, help="scans per second, as a motor's speed sets them")
 
 
 def run(arguments: argparse.Namespace) -> int:
     out: Path = arguments.out
-    if Path(arguments.file).suffix.lower() in USD_SUFFIXES:
-        raise SensorSimError(f"{arguments.file}: it is already USD; convert takes {_KINDS}")
     if out.suffix not in (".usda", ".usdc", ".usd"):
         raise SensorSimError(f"{out}: the output must end in .usda, .usdc or .usd")
     if out.exists() and not arguments.force:
         raise SensorSimError(f"{out}: it exists; --force replaces it")
+    as_world = arguments.file not in presets.names() and is_world(arguments.file)
+    stage, summary = _world(arguments) if as_world else _sensor(arguments)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(out) as draft:
+            stage.Export(os.fsencode(draft), addSourceFileComment=False)  # flattened, so that it stands alone
+    except (OSError, Tf.ErrorException) as error:
+        reason = error.strerror if isinstance(error, OSError) else error.args[0].commentary
+        raise SensorSimError(f"{out}: cannot write it: {reason}") from None
+    print(f"{out}: {summary}")
+    return 0
 
+
+def _world(arguments: argparse.Namespace) -> tuple[Usd.Stage, str]:
+    if arguments.firetimes or arguments.rate is not None:
+        raise SensorSimError(f"{arguments.file} is a world, and --firetimes and --rate are for a sensor")
+    stage = open_world(arguments.file, arguments.asset_root, arguments.skip_missing_assets)
+    if arguments.out.resolve() in {Path(layer.realPath).resolve() for layer in stage.GetUsedLayers()}:
+        raise SensorSimError(f"{arguments.out}: it is one of the world's own files, so write another")
+    for problem in composition_problems(stage):
+        logger.warning("%s", problem)
+    return stage, f"the world {arguments.file}"
+
+
+def _sensor(arguments: argparse.Namespace) -> tuple[Usd.Stage, str]:
     is_radar = arguments.file in presets.names() and presets.figures(arguments.file).points_per_s is None
     stage = Usd.Stage.CreateInMemory()
     UsdGeom.SetStageMetersPerUnit(stage, 1)
@@ -41,12 +74,4 @@ def run(arguments: argparse.Namespace) -> int:
     stage.SetDefaultPrim(prim)
     authored = Authored.of(prim)
     rate_hz = 1e9 / float(model_of(authored).read(authored).schedule.period_ns)  # which also refuses an invalid sensor
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(out) as draft:
-            stage.Export(os.fsencode(draft), addSourceFileComment=False)  # flattened, so that it stands alone
-    except (OSError, Tf.ErrorException) as error:
-        reason = error.strerror if isinstance(error, OSError) else error.args[0].commentary
-        raise SensorSimError(f"{out}: cannot write it: {reason}") from None
-    print(f"{out}: {presets.title(authored.values)} at {prim.GetPath()}, {rate_hz:g} Hz")
-    return 0
+    return stage, f"{presets.title(authored.values)} at {prim.GetPath()}, {rate_hz:g} Hz"

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 World: TypeAlias = str | os.PathLike[str] | Usd.Stage
 
-# The module of this package that reads each suffix, and each root element of an .xml file.
+# The module of this package that reads each suffix, and each root element of an .xml or .xacro file.
 FORMATS = {
     "sdf": (".sdf", ".world", "<sdf>", "<gazebo>"),
     "urdf": (".urdf", ".xacro", "<robot>"),
@@ -70,21 +70,33 @@ def open_world(
 
 def read_world(path: Path, locator: Locator) -> Usd.Stage:
     """A file's stage, by the importer of its format. What is missing is left in `locator`."""
-    if path.is_dir() and any((path / name).is_file() for name in ("model.config", "model.sdf")):
-        key = ".sdf"
-    elif not path.is_file():
+    if not (path.is_file() or _is_model_folder(path)):
         raise SensorSimError(f"stage {path} {'is not a file' if path.exists() else 'does not exist'}")
-    elif not path.stat().st_size:
+    if path.is_file() and not path.stat().st_size:
         raise SensorSimError(f"stage {path} is an empty file")
-    elif Usd.Stage.IsSupportedFile(f"world{path.suffix}") and path.suffix.lower() not in _MODULES:
-        return isaac.read(path, locator)
-    else:
-        key = _root_element(path) if path.suffix.lower() == ".xml" else path.suffix.lower()
-    if key not in _MODULES:
-        known = ", ".join(key for key in _MODULES if key.startswith("."))
-        roots = ", ".join(key for key in _MODULES if key.startswith("<"))
-        raise SensorSimError(f"stage {path} is not USD, nor {known}, nor an .xml file that starts with {roots}")
-    return importlib.import_module(f"{__name__}.{_MODULES[key]}").read(path, locator)
+    if not (module := _module(path)):
+        suffixes, roots = (", ".join(key for key in _MODULES if key[0] == first) for first in ".<")
+        raise SensorSimError(f"stage {path} is not USD, nor {suffixes}, nor an .xml file that starts with {roots}")
+    return importlib.import_module(f"{__name__}.{module}").read(path, locator)
+
+
+def is_world(source: str) -> bool:
+    """Whether this names a world, as opposed to a sensor's calibration. Both may be YAML or XML."""
+    if "://" in source:
+        return True
+    module = _module(path := expand_user(source))
+    return bool(re.search(rb"\bimage\W?\s*:", _head(path))) if module == "nav2" else bool(module)
+
+
+def _module(path: Path) -> str | None:
+    suffix = ".sdf" if _is_model_folder(path) else path.suffix.lower()
+    if suffix in (".xml", ".xacro") and (module := _MODULES.get(_root_element(path))):
+        return module
+    return _MODULES.get(suffix, "isaac" if Usd.Stage.IsSupportedFile(f"world{path.suffix}") else None)
+
+
+def _is_model_folder(path: Path) -> bool:
+    return any((path / name).is_file() for name in ("model.config", "model.sdf"))
 
 
 def _world_path(source: str, locator: Locator) -> Path:
@@ -97,10 +109,13 @@ def _world_path(source: str, locator: Locator) -> Path:
 
 def _root_element(path: Path) -> str:
     """Found with no parser, so that a broken file still reaches the importer that can say what is wrong with it."""
+    tags = (match[1] for match in re.finditer(rb"<!--.*?(?:-->|\Z)|<([A-Za-z][\w.-]*)", _head(path), re.DOTALL))
+    return f"<{next(filter(None, tags), b'').decode()}>"
+
+
+def _head(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            head = file.read(1 << 20).replace(b"\0", b"")  # which makes ASCII of UTF-16
+            return file.read(1 << 20).replace(b"\0", b"")  # which makes ASCII of UTF-16
     except OSError as error:
         raise SensorSimError(f"stage {path} cannot be read: {error.strerror}") from None
-    tags = (match[1] for match in re.finditer(rb"<!--.*?(?:-->|\Z)|<([A-Za-z][\w.-]*)", head, re.DOTALL))
-    return f"<{next(filter(None, tags), b'').decode()}>"

@@ -49,7 +49,7 @@ class Locator:
     def find(self, uri: str, folder: Path) -> Path | None:
         """The file or folder that `uri` means in a file of `folder`, if there is one."""
         if (uri, folder) not in self._found:
-            candidates = self._candidates(plain(uri), folder.absolute()) if uri.strip() else ()
+            candidates = self._candidates(plain(uri), folder.absolute()) if split(uri)[1].strip("/") else ()
             self._found[uri, folder] = next(filter(os.path.exists, candidates), None)
         return self._found[uri, folder]
 

@@ -104,7 +104,7 @@ def composition_problems(stage: Usd.Stage) -> list[Problem]:
         if looks := _MATERIALX.match(message):  # pip's USD reads none of these, and they hold no geometry
             problems.append(Problem(path, f"the MaterialX file {looks[1]} is not read; only its colours are lost"))
         elif file := _NO_FILE.fullmatch(text):
-            files.setdefault(spellings(file[2]).get(file[1], file[1]), {})[path] = without_owner(file[2])
+            files.setdefault(spellings(file[2]).get(file[1], file[1]), {})[path] = _file_name(file[2])
         elif prim := _NO_PRIM.fullmatch(message):
             prims.setdefault(prim[1], {})[path] = prim[2]
         elif error.errorType != Pcp.ErrorType_MutedAssetPath:
@@ -129,6 +129,10 @@ def _spellings(identifier: str) -> dict[str, str]:
     layer = Sdf.Layer.Find(identifier)
     assets = filter(None, layer.GetCompositionAssetDependencies()) if layer else ()
     return {Sdf.ComputeAssetPathRelativeToLayer(layer, asset): asset for asset in assets}
+
+
+def _file_name(identifier: str) -> str:
+    return Sdf.Layer.SplitIdentifier(identifier)[0].rpartition("/")[2]
 
 
 def _skips_missing(stage: Usd.Stage) -> bool:

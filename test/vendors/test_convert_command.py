@@ -95,7 +95,7 @@ def test_accents_in_an_ascii_locale(tmp_path):
     ("source", "out", "cause"),
     [
         ("hesai_xt32", "a.txt", "must end in"),
-        ("a.usda", "b.usda", "already USD"),
+        ("a.usda", "b.usda", "does not exist"),
         ("hesai_xt32", "file/a.usda", "write"),
     ],
 )

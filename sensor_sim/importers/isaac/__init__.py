@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from pxr import Sdf, Usd, UsdUtils
+from pxr import Sdf, Usd, UsdRender, UsdUtils
 
 from sensor_sim import uris
 from sensor_sim.errors import SensorSimError
@@ -28,18 +28,19 @@ _STOCK_ASSET = "stockSensorAsset"  # the attribute by which a stand-in tells the
 
 def read(path: Path, locator: Locator) -> Usd.Stage:
     """A USD file's stage. An asset that USD does not find is the one that `locator` does, or else a stock sensor."""
-    stand_ins = []
+    stand_ins, is_open = [], False
 
     def relocate(asset: str, folder: Path) -> str | None:
         if found := locator.find(asset, folder):
             return usd_path(found)
         address = Path(uris.split(asset)[1])
-        if "Sensors" not in address.parts or not stock_lidar(address.stem):
+        if is_open or "Sensors" not in address.parts or not stock_lidar(address.stem):
             return None
         stand_ins.append(layer := _stand_in(address.stem))
         return layer.identifier
 
     stage = open_stage(path, relocate)
+    is_open = True  # nothing would upgrade a stand-in that a later edit brings
     return upgrade_sensors(stage, locator, bool(stand_ins))
 
 
@@ -47,12 +48,17 @@ def upgrade_sensors(stage: Usd.Stage, locator: Locator, has_stand_ins: bool = Fa
     """Turns older sensors and stand-ins into OmniLidar and OmniRadar prims, in the session layer."""
     if not has_stand_ins and _OLDER_TYPES.isdisjoint(_type_names(stage)):
         return stage
-    for path in list(_candidates(stage.GetPseudoRoot(), has_stand_ins, {})):
-        with Usd.EditContext(stage, stage.GetSessionLayer()):
+    paths = list(_candidates(stage.GetPseudoRoot(), has_stand_ins, {}))
+    if not paths:
+        return stage
+    with Usd.EditContext(stage, stage.GetSessionLayer()):
+        for path in paths:
             try:
                 _upgrade(stage.GetPrimAtPath(path), locator)
             except SensorSimError as error:
                 logger.warning("%s is not simulated: %s", path, error)
+        for product in [prim for prim in stage.Traverse() if _is_picture_from(prim, paths)]:
+            product.SetActive(False)
     return stage
 
 
@@ -91,6 +97,15 @@ def _camera_kind(prim: Usd.Prim) -> str:
     if not kind and _config(prim):
         return "radar" if "IsaacRtxRadarSensorAPI" in prim.GetPrimTypeInfo().GetAppliedAPISchemas() else "lidar"
     return "" if kind in ("camera", "rtxsensor") else kind
+
+
+def _is_picture_from(prim: Usd.Prim, cameras: list[Sdf.Path]) -> bool:
+    """Isaac Sim drives a camera's sensor by rendering through it, and may save the product that does so."""
+    product = UsdRender.Product(prim)
+    if not product or set(product.GetCameraRel().GetTargets()).isdisjoint(cameras):
+        return False
+    outputs = map(prim.GetStage().GetPrimAtPath, product.GetOrderedVarsRel().GetTargets())
+    return all(_text(output, "sourceName") != "PointCloud" for output in outputs if output)
 
 
 def _upgrade(prim: Usd.Prim, locator: Locator) -> None:
