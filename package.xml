@@ -35,6 +35,7 @@
   <exec_depend>rosidl_default_runtime</exec_depend>
   <exec_depend>sensor_msgs</exec_depend>
   <exec_depend>visualization_msgs</exec_depend>
+  <exec_depend>xacro</exec_depend>
 
   <test_depend>ament_cmake_test</test_depend>
   <test_depend>python3-pytest</test_depend>

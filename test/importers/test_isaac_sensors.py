@@ -121,7 +121,8 @@ def test_a_stock_sensor_is_its_preset_with_isaac_sims_axes(world, caplog, config
 
 def test_an_ousters_variant_sets_its_mode_and_the_stages_own_edits_hold(world, device):
     text = f"""def "Top" (payload = @{STOCK}/Ouster/OS1/OS1.usd@
-    variants = {{string sensor = "OS1_REV6_32ch20hz512res"}}) {{ over "sensor" {{ float {CORE}rangeAccuracyM = 0; }}\n}}"""
+    variants = {{string sensor = "OS1_REV6_32ch20hz512res"}})
+    {{ over "sensor" {{ float {CORE}rangeAccuracyM = 0; }}\n}}"""
     frames = Simulator(open_world(world(text)), device).step(0.1)["/Top/sensor"].frames
     cloud = read(frames[0])
     assert (len(frames), len(cloud["ChannelId"]), cloud["ChannelId"].max()) == (2, 32 * 512, 31)
