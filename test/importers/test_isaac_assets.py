@@ -130,3 +130,11 @@ def test_convert_never_replaces_a_file_of_the_world(tmp_path, world, capsys):
     assert main(["convert", str(world), str(part), "--force", "--asset-root", str(part.parent)]) == 1
     assert "own files" in capsys.readouterr().err
     assert part.read_text() == before
+
+
+def test_asset_roots_apply_to_value_clips(tmp_path, layer):
+    layer("copy/clip.usda", 'over "A" { double radius.timeSamples = {0: 7}; }')
+    clips = f'asset[] assetPaths = [@{SERVER}/clip.usda@]; string primPath = "/A"; double2[] active = [(0, 0)]'
+    world = layer("mine/world.usda", f'def Sphere "A" (clips = {{ dictionary default = {{ {clips} }} }}) {{}}')
+    stage = open_world(world, [tmp_path / "copy"])
+    assert stage.GetAttributeAtPath("/A.radius").Get(0) == 7
