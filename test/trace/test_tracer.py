@@ -17,7 +17,9 @@ from probing import (
     transformed,
     unit,
 )
+from stages import add_box, new_stage
 
+from sensor_sim.scene import Scene
 from sensor_sim.scene.arrays import Mesh, Revolved
 from sensor_sim.trace import World
 from sensor_sim.trace.build import build
@@ -264,3 +266,21 @@ def test_an_edit_is_not_lost_when_memory_runs_out(backend, monkeypatch):
             world.view(backend.stream(), 0, WINDOW_NS)
         budget[0] = np.inf
         np.testing.assert_allclose(cast(backend, world, *rays).distance_m, [2, 3, 4], atol=TOLERANCE_M)
+
+
+def test_rows_that_edits_add_and_remove_give_the_hits_of_a_fresh_table(backend):
+    rng, stage = np.random.default_rng(0), new_stage()
+    for number in range(400):
+        add_box(stage, f"/P{number}", rng.uniform(-20, 20, 3))
+    scene, directions = Scene(stage, backend), rng.normal(size=(2000, 3))
+    world, table = World(scene, backend), scene.static_table
+    for step in range(5):
+        for number in range(step * step):
+            stage.RemovePrim(f"/P{step * 20 + number}")
+            add_box(stage, f"/P{step * 20 + 20 + number}_new", rng.uniform(-5, 5, 3))
+        stage.RemovePrim(f"/P{step * 20}_new")
+        scene.sync()
+        found, fresh = (cast(backend, each, (0, 0, 0), directions) for each in (world, scene_of(scene.static)))
+        np.testing.assert_array_equal(found.instance_id, fresh.instance_id)
+        np.testing.assert_allclose(found.distance_m, fresh.distance_m, atol=1e-4)
+    assert scene.static_table is table
