@@ -354,7 +354,10 @@ class Scene:
         stage_problems = [*self._composition, *unit_problems(self.stage)]
         if world.notes_changed or palette.problems_changed or stage_problems != self._stage_problems:
             world.notes_changed, palette.problems_changed, self._stage_problems = False, False, stage_problems
-            self._report([*stage_problems, *world.problems(), *chain(*palette.problems.values())])
+            # A prim that lacks part of itself would be warned of all that follows from that.
+            incomplete = {path for each in self._composition for path in (each.path, *each.other_paths)}
+            own = [problem for problem in world.problems() if problem.error or problem.path not in incomplete]
+            self._report([*stage_problems, *own, *chain(*palette.problems.values())])
         if read or self.surfaces is not palette.surfaces:
             self.surfaces = palette.surfaces
             self._changed()

@@ -8,7 +8,7 @@ from sensor_sim.scene.rows import Rows, join
 
 FEWEST_ROWS = 256  # a smaller table is made anew at each edit, which is as quick
 MOST_ROOM = 1 << 16
-MOST_ADDED = 4096  # of the added rows that are still there: the tracer builds a tree over them at each edit
+MOST_ADDED = 2048  # of the added rows that are still there: the tracer builds a tree over them at each edit
 SPARE_TRIANGLES = 1 << 16  # edits may add this many more than the first rows have, as removed ones stay in memory
 
 

@@ -334,3 +334,9 @@ def test_a_payload_left_unloaded_is_pointed_out(tmp_path):
     (tmp_path / "root.usda").write_text(HEADER + 'def "P" (payload = @./part.usda@</C>) {}')
     (problem,) = Scene(Usd.Stage.Open(str(tmp_path / "root.usda"), Usd.Stage.LoadNone)).problems
     assert str(problem) == "/P: skipped: its payload is not loaded"
+
+
+def test_a_missing_reference_is_not_also_blamed_for_what_follows_from_it():
+    text = 'def "P" (references = @lost.usda@) { double3 xformOp:translate = (1, 0, 0)\n}'
+    (problem,) = Scene(stage_of(text), strict=False).problems
+    assert "lost.usda" in problem.message
