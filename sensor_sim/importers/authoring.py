@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,7 +16,7 @@ from sensor_sim.compute.cache import cache_folder
 from sensor_sim.files import replacing
 from sensor_sim.rigid import IDENTITY, Floats
 
-Prim = Sdf.PrimSpec
+Prim: TypeAlias = Sdf.PrimSpec
 Types = Sdf.ValueTypeNames
 
 

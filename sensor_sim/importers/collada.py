@@ -1,11 +1,9 @@
 """COLLADA files as submeshes. pycollada reads the geometry and the nodes, and is shown nothing else to stumble on."""
 
 import io
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
-from urllib.parse import unquote
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import collada
@@ -21,12 +19,12 @@ _NAMESPACE = "http://www.collada.org/2005/11/COLLADASchema"
 _TRANSFORMS = "matrix", "translate", "rotate", "scale", "lookat"
 
 
-def read_collada(path: Path) -> tuple[list[Submesh], str]:
+def read_collada(path: Path, find_texture: Callable[[str], Path | None]) -> tuple[list[Submesh], str]:
     """The submeshes in metres, each named for its node, and the axis that the file says is up."""
     root = read_xml(path)
     if root.tag != "COLLADA":
         raise SensorSimError(f"{where(root)} is not <COLLADA>")
-    reader = _Reader(path, root)
+    reader = _Reader(root, find_texture)
     scene = reader.target(root.find("scene/instance_visual_scene"), "visual_scene", root.find("*/visual_scene"))
     (metres,) = numbers(root.find("asset/unit"), [1], "meter")
     if scene is None:
@@ -37,8 +35,8 @@ def read_collada(path: Path) -> tuple[list[Submesh], str]:
 
 
 class _Reader:
-    def __init__(self, path: Path, root: Element) -> None:
-        self._path = path
+    def __init__(self, root: Element, find_texture: Callable[[str], Path | None]) -> None:
+        self._find = find_texture
         self._by_id = {(each.tag, each.get("id")): each for each in root.iter() if "id" in each.attrib}
         self._counts: dict[Element, int] = {}
         self._primitives, self._look = cache(self._read_primitives), cache(self._read_look)
@@ -70,7 +68,7 @@ class _Reader:
         name = node.get("name", name) if node.tag == "node" else name
         for step in node:
             if step.tag in _TRANSFORMS:
-                matrix = matrix @ _transform(step)
+                matrix = matrix @ step_matrix(step)
         for link in node.findall("instance_geometry") + node.findall("instance_controller"):
             geometry, placed = self._geometry(link, matrix)
             bound = {each.get("symbol"): each for each in link.iter("instance_material")}
@@ -124,13 +122,11 @@ class _Reader:
                 name = parameters[name].findtext(step, name).strip()
         if (image := self._by_id.get(("image", name))) is None:
             return None
-        written = Path(unquote("".join(image.itertext()).strip()).removeprefix("file://").replace("\\", "/"))
-        folder = self._path.parent
-        places = folder / written, folder / written.name, folder.parent / "materials/textures" / written.name
-        return next(filter(os.path.isfile, places), None)
+        return self._find("".join(image.itertext()))
 
 
-def _transform(step: Element) -> Floats:
+def step_matrix(step: Element) -> Floats:
+    """The [4, 4] matrix of a <matrix>, <translate>, <rotate>, <scale> or <lookat>."""
     try:
         kind = {"lookat": "LookAt"}.get(step.tag, step.tag.title())
         return np.array(getattr(collada.scene, f"{kind}Transform").load(None, step).matrix, float)

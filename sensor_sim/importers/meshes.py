@@ -4,9 +4,11 @@ import io
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import unquote
 
 import numpy as np
 from pxr import Usd
@@ -53,7 +55,7 @@ def read_mesh(path: Path) -> MeshFile:
     if path.suffix.lower() == ".dae":
         from sensor_sim.importers.collada import read_collada  # each library is imported only if it is needed
 
-        found = MeshFile(*read_collada(path))
+        found = MeshFile(*read_collada(path, _Beside(path.parent).find))
     else:
         found = MeshFile(_read_with_trimesh(path), "Y" if path.suffix.lower() in GLTF_SUFFIXES else "Z")
     if not found.submeshes:
@@ -74,20 +76,40 @@ def placed_points(submesh: Submesh) -> Floats:
     return submesh.geometry.points @ submesh.transform[:, :3].T + submesh.transform[:, 3]
 
 
+class _Beside:
+    """The files that a mesh names. To trimesh it is a resolver."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def find(self, name: str) -> Path | None:
+        """As written, or else where Gazebo looks: an exporter often leaves a path of its own machine."""
+        written = Path(unquote(name.strip()).removeprefix("file://").replace("\\", "/"))
+        places = name, written, written.name, f"../materials/textures/{written.name}"
+        return next(filter(os.path.isfile, (self._folder / place for place in places)), None)
+
+    def get(self, name: str) -> bytes:
+        if not (path := self.find(name)):
+            raise FileNotFoundError(f"{name} does not exist")
+        return read_text(path).encode() if path.suffix.lower() == ".mtl" else path.read_bytes()
+
+    __getitem__ = get
+
+
 def _read_with_trimesh(path: Path) -> list[Submesh]:
     import trimesh
 
     kind = path.suffix.lower()[1:]
     try:
         data, names = _plain_obj(read_text(path)) if kind == "obj" else (path.read_bytes(), [])
-        resolver = trimesh.resolvers.FilePathResolver(str(path))
+        resolver = _Beside(path.parent)
         load = partial(trimesh.load_scene, file_type=kind, resolver=resolver, process=False, split_objects=True)
         try:
             scene = load(io.BytesIO(data))
         except Exception:  # a material is no reason to refuse a mesh
             scene = load(io.BytesIO(data), skip_materials=True)
         meshes = {
-            key: (_geometry(mesh), _look(mesh, path.parent))
+            key: (_geometry(mesh), _look(mesh, resolver))
             for key, mesh in scene.geometry.items()
             if isinstance(mesh, trimesh.Trimesh) and len(mesh.faces)
         }
@@ -131,21 +153,24 @@ def _plain_obj(text: str) -> tuple[bytes, list[str]]:
 
 
 def _geometry(mesh: "trimesh.Trimesh") -> Geometry:
-    uvs = getattr(mesh.visual, "uv", None)
+    uvs = np.asarray(getattr(mesh.visual, "uv", None))
     colours = mesh.visual.vertex_colors[:, :3] / 255 if mesh.visual.kind == "vertex" else None
-    uvs = np.asarray(uvs) if np.shape(uvs) == (len(mesh.vertices), 2) else None
-    return Geometry(np.asarray(mesh.vertices), np.asarray(mesh.faces), uvs, colours)
+    points = np.asarray(mesh.vertices)
+    return Geometry(points, np.asarray(mesh.faces), uvs if uvs.shape == (len(points), 2) else None, colours)
 
 
-def _look(mesh: "trimesh.Trimesh", folder: Path) -> Look | None:
+def _look(mesh: "trimesh.Trimesh", beside: _Beside) -> Look | None:
     material = getattr(mesh.visual, "material", None)
     if material is None:
         return None
     image = getattr(material, "baseColorTexture", None) or getattr(material, "image", None)
-    texture: Path | bytes | None = None
-    if image and os.path.isfile(named := folder / image.info.get("file_path", "")):  # noqa: PTH113
-        texture = named
-    elif isinstance(content := getattr(image, "fp", None), io.BytesIO):
+    texture: Path | bytes | None = image and beside.find(image.info.get("file_path", ""))
+    if not texture and isinstance(content := getattr(image, "fp", None), io.BytesIO):
         texture = content.getvalue()
     *colour, opacity = (material.main_color / 255).tolist()
+    if hasattr(material, "alphaMode"):  # glTF
+        colour = [1.0] * 3 if material.baseColorFactor is None else colour
+        opacity = opacity if material.alphaMode == "BLEND" else 1.0
+    with suppress(AttributeError, KeyError, ValueError):
+        opacity = float(material.kwargs["d"][-1])  # OBJ
     return Look(tuple(colour), opacity, texture)

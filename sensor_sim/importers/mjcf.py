@@ -1,6 +1,7 @@
 """MuJoCo models, through MuJoCo's own compiler. Rays see the geoms that `mj_ray` sees."""
 
 import io
+import os
 from collections.abc import Collection
 from functools import cache
 from pathlib import Path
@@ -13,7 +14,7 @@ from sensor_sim import rigid
 from sensor_sim.errors import SensorSimError
 from sensor_sim.importers.authoring import Author, Geometry, Look, Prim, Submesh
 from sensor_sim.importers.locate import Locator
-from sensor_sim.importers.xml import parse_xml, read_text
+from sensor_sim.importers.xml import numbers, read_text, read_xml, where
 from sensor_sim.rigid import Floats
 from sensor_sim.scene.limits import LIMITS, check_limit
 
@@ -53,12 +54,10 @@ def pose_of(position: Floats, scalar_first_quaternion: Floats) -> Floats:
 
 def compile_model(path: Path, locator: Locator | None = None) -> mujoco.MjModel:
     """The model of a file. With a `locator`, one that MuJoCo refuses is compiled again with only what rays need."""
-    parse_xml(text := read_text(path), str(path))  # for the limits, and a message that names the element
+    _check(path, path.parent, set())
     alias = path.absolute().with_name(f"{path.name}.in-memory.xml")  # MuJoCo opens no other suffix, and only UTF-8
     try:
-        spec = mujoco.MjSpec.from_file(str(alias), include={alias.name: text.encode()})
-        for field in spec.hfields:
-            check_limit("triangles", 2 * field.nrow * field.ncol, f'{path}: <hfield name="{field.name}">')
+        spec = mujoco.MjSpec.from_file(str(alias), include={alias.name: read_text(path).encode()})
         try:
             return spec.compile()
         except ValueError:
@@ -69,6 +68,19 @@ def compile_model(path: Path, locator: Locator | None = None) -> mujoco.MjModel:
     except (ValueError, mujoco.FatalError) as error:
         cause = " ".join(str(error).replace(alias.name, path.name).split()).removeprefix("Error: ")
         raise SensorSimError(f"{path} cannot be compiled by MuJoCo: {cause}") from None
+
+
+def _check(path: Path, top: Path, seen: set[Path]) -> None:
+    """Refuse broken XML by its element, and a huge height field before MuJoCo's parser spends the memory."""
+    seen.add(path.resolve())
+    for element in read_xml(path).iter():
+        if element.tag == "hfield":
+            rows, columns = (int(numbers(element, [0], name)[0]) for name in ("nrow", "ncol"))
+            check_limit("triangles", 2 * rows * columns, where(element))
+        elif element.tag in ("include", "model") and (name := element.get("file", "")).lower().endswith(".xml"):
+            found = next(filter(os.path.isfile, (top / name, path.parent / name)), None)
+            if found and found.resolve() not in seen:
+                _check(found, top, seen)
 
 
 def _reduce_to_shapes(spec: mujoco.MjSpec, path: Path, locator: Locator) -> None:

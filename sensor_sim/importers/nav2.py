@@ -18,6 +18,7 @@ from sensor_sim.scene.limits import check_limit
 from sensor_sim.scene.stage import FAR
 
 WALL_HEIGHT_M = 2.5
+_FLOOR_Z_M = -0.001  # so that a level beam at z = 0 stays clear of it
 _FOOTING_M = 0.01  # walls go below the floor, so that no ray slips between the two
 _BOOLEANS = dict.fromkeys(("true", "yes", "y", "on"), "1") | dict.fromkeys(("false", "no", "n", "off"), "0")
 
@@ -64,7 +65,7 @@ class _MapFile:
 
 
 def read(path: Path, locator: Locator) -> Usd.Stage:
-    """A world in the map's frame, whose floor is at z = 0."""
+    """A world in the map's frame."""
     settings, author = _MapFile(path), Author()
     cell_m, height_m = settings.number("resolution", above=0), settings.number("wall_height", str(WALL_HEIGHT_M), 0)
     x, y, yaw = settings.origin()
@@ -72,7 +73,7 @@ def read(path: Path, locator: Locator) -> Usd.Stage:
         occupied = _occupied(image, settings)[::-1]  # the image's last row is at the origin
         corner, size = from_xyz_rpy((x, y, 0), (0, 0, yaw)), cell_m * np.array(occupied.shape[::-1])
         floor = author.xform(author.root, "floor", corner, label="floor")
-        author.plane(floor, "plane", size, from_xyz_rpy((*size / 2, 0), (0, 0, 0)))
+        author.plane(floor, "plane", size, from_xyz_rpy((*size / 2, _FLOOR_Z_M), (0, 0, 0)))
         if occupied.any():
             footing = compose(corner, from_xyz_rpy((0, 0, -_FOOTING_M), (0, 0, 0)))
             prim, scale = author.xform(author.root, "walls", footing, "wall"), (cell_m, cell_m, height_m + _FOOTING_M)

@@ -1,6 +1,5 @@
 """URDF and xacro robots. Rays see their visuals, and what only physics needs is not read."""
 
-from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,7 +11,10 @@ from sensor_sim.importers.authoring import Author, Look, Prim, Submesh
 from sensor_sim.importers.kinematics import Kinematics, origin_of
 from sensor_sim.importers.locate import Locator
 from sensor_sim.importers.meshes import GLTF_SUFFIXES, read_mesh
-from sensor_sim.importers.xml import Element, numbers, read_xml, where
+from sensor_sim.importers.sdf.looks import stock_colour
+from sensor_sim.importers.sdf.sensors import add_sensor
+from sensor_sim.importers.xacro import expanded
+from sensor_sim.importers.xml import numbers, read_xml, where
 from sensor_sim.rigid import IDENTITY, Floats
 
 
@@ -21,15 +23,6 @@ def read(path: Path, locator: Locator) -> Usd.Stage:
     author = Author()
     add_robot(author, author.root, expanded(read_xml(path), path, locator), path, locator)
     return author.stage()
-
-
-def expanded(root: Element, file: Path, locator: Locator, arguments: Mapping[str, str] | None = None) -> Element:
-    """A description with any xacro in it expanded, whatever its file is called."""
-    if file.suffix.lower() != ".xacro" and not any(each.tag.startswith("xacro:") for each in root.iter()):
-        return root
-    from sensor_sim.importers.xacro import expand
-
-    return expand(root, file, locator, arguments)
 
 
 def add_robot(
@@ -43,18 +36,24 @@ def add_robot(
 ) -> dict[str, Prim]:
     """Add an Xform for a <robot> of `file`, and give its links by name.
 
-    Each link is a labelled Xform inside its parent link, so it is carried along until it is driven itself.
+    Each link is a labelled Xform inside its parent link, so it is carried along until it is driven itself. The
+    ray sensors of <gazebo> blocks are lidars in their links.
     """
     if robot.tag != "robot":
         raise SensorSimError(f"{where(robot)} is not a URDF's <robot>")
     tree, visuals = Kinematics(robot), _Visuals(author, robot, file, locator)
-    model = author.xform(parent, name or robot.get("name") or "robot", pose)
+    name = name or robot.get("name") or "robot"
+    model = author.xform(parent, name, pose)
     links = {tree.links[0]: author.xform(model, tree.links[0], label=tree.links[0])}
     for joint in tree.joints:
         links[joint.child] = author.xform(links[joint.parent], joint.child, joint.pose({}), label=joint.child)
     for link in robot.findall("link"):
         for visual in link.findall("visual"):
             visuals.add(links[link.attrib["name"]], visual, link)
+    for block in robot.findall("gazebo"):
+        if (reference := block.get("reference", "")) in links:  # as in Gazebo, a block for no link does nothing
+            for sensor in block.findall("sensor"):
+                add_sensor(author, links[reference], sensor, (name, reference))
     return links
 
 
@@ -64,12 +63,15 @@ class _Visuals:
         self._submeshes = cache(_submeshes)
         defined = [*robot.findall("material"), *robot.findall("link/visual/material")]
         self._materials = {each.get("name"): each for each in reversed(defined) if len(each)}
+        blocks = robot.findall("gazebo[material]")
+        self._stock = {each.get("reference"): stock_colour(each.findtext("material", "").strip()) for each in blocks}
 
     def add(self, prim: Prim, visual: ElementTree.Element, link: ElementTree.Element) -> None:
         if (shape := visual.find("geometry/*")) is None:
             raise SensorSimError(f"{where(visual)} of the link {link.get('name')!r} has no shape in a <geometry>")
         author, name, pose = self._author, visual.get("name") or "visual", origin_of(visual)
-        look = self._look(visual.find("material"))
+        colour = self._stock.get(link.get("name"))
+        look = self._look(visual.find("material")) or (Look(colour) if colour else None)
         if shape.tag == "box":
             author.box(prim, name, _sizes(shape, "size", 3), pose, look)
         elif shape.tag == "sphere":

@@ -20,8 +20,10 @@ MOST_ELEMENTS = 100_000  # a few lines of macros can stand for billions
 _lock = threading.Lock()  # the library keeps its state in globals
 
 
-def expand(root: Element, file: Path, locator: Locator, arguments: Mapping[str, str] | None = None) -> Element:
-    """The document with its includes, macros and expressions expanded. `arguments` set its `<xacro:arg>`s."""
+def expanded(root: Element, file: Path, locator: Locator, arguments: Mapping[str, str] | None = None) -> Element:
+    """A document with any xacro in it expanded, whatever its file is called. `arguments` set its `<xacro:arg>`s."""
+    if file.suffix.lower() != ".xacro" and not any(each.tag.startswith("xacro:") for each in root.iter()):
+        return root
     evaluate, count = xacro.eval_all, itertools.count()
 
     def find(package: str) -> str:

@@ -1,0 +1,133 @@
+"""Mesh files as worlds and as submeshes."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import trimesh
+from PIL import Image
+from world_files import cast, shader_inputs, simulator, write
+
+import sensor_sim
+from sensor_sim import SensorSimError
+from sensor_sim.importers import open_world
+from sensor_sim.importers.meshes import placed_points, read_mesh
+
+COLLADA = """<COLLADA xmlns="http://www.collada.org/2005/11/COLLADASchema" version="1.4.1">
+<asset><unit meter="0.01"/><up_axis>Y_UP</up_axis></asset>
+<library_images><image id="picture"><init_from>C:\\art\\old%20wood.png</init_from></image></library_images>
+<library_effects><effect id="effect"><profile_COMMON>
+  <newparam sid="surface"><surface><init_from>picture</init_from></surface></newparam>
+  <newparam sid="sampler"><sampler2D><source>surface</source></sampler2D></newparam>
+  <technique><phong><diffuse><texture texture="sampler"/></diffuse>
+    <transparent><color>1 1 1 1</color></transparent><transparency><float>0.25</float></transparency>
+  </phong></technique></profile_COMMON></effect></library_effects>
+<library_materials><material id="wood"><instance_effect url="#effect"/></material></library_materials>
+<library_lights><light id="broken"/></library_lights>
+<library_geometries><geometry id="square"><mesh>
+  <source id="xyz"><float_array id="a" count="12">0 0 0 100 0 0 100 0 100 0 0 100</float_array>
+    <technique_common><accessor source="#a" count="4" stride="3">
+    <param name="X"/><param name="Y"/><param name="Z"/></accessor></technique_common></source>
+  <source id="uv"><float_array id="b" count="4">0 0 1 1</float_array>
+    <technique_common><accessor source="#b" count="2" stride="2">
+    <param name="S"/><param name="T"/></accessor></technique_common></source>
+  <vertices id="v"><input semantic="POSITION" source="#xyz"/></vertices>
+  <polylist count="1" material="symbol"><input semantic="VERTEX" source="#v" offset="0"/>
+    <input semantic="TEXCOORD" source="#uv" offset="1"/><vcount>4</vcount><p>0 0 1 0 2 1 3 1</p></polylist>
+</mesh></geometry></library_geometries>
+<library_nodes><node id="tile"><instance_geometry url="#square"><bind_material><technique_common>
+  <instance_material symbol="symbol" target="#wood"/></technique_common></bind_material></instance_geometry></node>
+</library_nodes>
+<library_visual_scenes><visual_scene id="scene">
+  <node name="Low"><instance_node url="#tile"/></node>
+  <node name="High"><translate>300 200 0</translate><rotate>0 1 0 180</rotate><instance_node url="#tile"/></node>
+</visual_scene></library_visual_scenes><scene><instance_visual_scene url="#scene"/></scene></COLLADA>"""
+
+
+@pytest.fixture(autouse=True)
+def _textures_go_to_a_private_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("sensor_sim.importers.authoring.cache_folder", lambda: tmp_path)
+
+
+@pytest.mark.parametrize("suffix", ["stl", "STL", "obj", "ply", "glb"])
+def test_a_mesh_is_a_world_in_metres_with_z_up(tmp_path, device, suffix):
+    path = tmp_path / f"crate.{suffix}"
+    trimesh.creation.box((1, 3, 2) if suffix == "glb" else (1, 2, 3)).export(path, suffix.lower())
+    ranges, classes = cast(simulator(path, device), 5 * np.eye(3), -np.eye(3))
+    assert ranges == pytest.approx([4.5, 4, 3.5])
+    assert classes == ["crate"] * 3 or suffix == "glb"
+
+
+def test_collada_has_its_units_nodes_and_up_axis(tmp_path, device):
+    path = write(tmp_path, "tiles.DAE", COLLADA)
+    low, high = read_mesh(path).submeshes
+    assert low.geometry is high.geometry
+    assert placed_points(high).min(axis=0) == pytest.approx([2, 2, -1], abs=1e-6)  # as written, as Gazebo has it
+    origins = [(0.5, -0.5, 5), (2.5, 0.5, 5)]
+    ranges, classes = cast(simulator(path, device), origins, (0, 0, -1))
+    assert (ranges, classes) == (pytest.approx([5, 3]), ["Low", "High"])
+    sim = sensor_sim.Simulator(None, device=device)
+    sim.add_bodies(path).set_poses(np.zeros((1, 3)))
+    assert cast(sim, origins, (0, 0, -1))[0] == pytest.approx([5, 3])
+
+
+def test_collada_keeps_its_look_and_needs_no_texture(tmp_path):
+    path = write(tmp_path, "meshes/tiles.dae", COLLADA)
+    assert shader_inputs(open_world(path), "/World/Low/mesh/Low") == (None, 0.25, None)
+    image = write(tmp_path, "materials/textures/old wood.png", "")
+    stage = open_world(path)
+    assert Path(shader_inputs(stage, "/World/Low/mesh/Low")[2]).samefile(image)
+    uvs = stage.GetPrimAtPath("/World/Low/mesh/Low/Mesh").GetAttribute("primvars:st").Get()
+    assert np.array(uvs)[:, 0].tolist() == [0, 0, 1, 0, 1, 1]
+
+
+def test_obj_has_named_parts_relative_indices_and_materials(tmp_path):
+    text = "mtllib my set.mtl\ng Vordertür\nusemtl red glass\n  v 0 0 0\nv\t1 0 0\nv 0 1 0\nf -3 -2 -1 # one\n"
+    text += "o Roof\nv 0 0 1\nv 1 0 1\nv 0 1 1\nvt 0 0\nf -3/-1 -2/-1 -1/-1\ng Vordertür\nusemtl wood\nf 1/1 2/1 6/1\n"
+    path = write(tmp_path, "meshes/house.obj", text.replace("\n", "\r\n"), "cp1252")
+    heights = sorted((each.name, placed_points(each)[:, 2].sum()) for each in read_mesh(path).submeshes)
+    assert heights == [("Roof", 3), ("Vordertür", 0), ("Vordertür", 1)]
+    write(tmp_path, "meshes/my set.mtl", "newmtl red glass\nKd 1 0 0\nd 0.5\nnewmtl wood\nmap_Kd ..\\wood.png\n")
+    Image.new("RGB", (2, 2)).save(tmp_path / "wood.png")
+    looks = {placed_points(each)[:, 2].sum(): each.look for each in read_mesh(path).submeshes}
+    assert looks[0][:3] == looks[3][:3] == ((1, 0, 0), 0.5, None)
+    assert looks[1].texture.samefile(tmp_path / "wood.png")
+
+
+def test_gltf_shares_its_meshes_and_keeps_an_embedded_texture(tmp_path):
+    box, scene = trimesh.creation.box(), trimesh.Scene()
+    material = trimesh.visual.material.PBRMaterial(baseColorTexture=Image.new("RGB", (2, 2), "lime"))
+    box.visual = trimesh.visual.TextureVisuals(np.zeros((8, 2)), material)
+    scene.add_geometry(box, "first", "box")
+    scene.graph.update("second", geometry="box", matrix=trimesh.transformations.translation_matrix((3, 0, 0)))
+    scene.export(tmp_path / "boxes.glb")
+    stage = open_world(tmp_path / "boxes.glb")
+    colour, opacity, texture = shader_inputs(stage, "/World/second/mesh/second")
+    assert (len(stage.GetPrototypes()), colour, opacity) == (1, (1, 1, 1), 1)
+    with Image.open(texture) as image:
+        assert image.getpixel((0, 0)) == (0, 255, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.stl", "version https://git-lfs.github.com/spec/v1", "a.stl has no triangles"),
+        ("a.glb", "not glTF", "a.glb cannot be read"),
+        ("a.obj", "v 0 0 0\nf 1 2 3", "a.obj cannot be read"),
+        ("a.dae", COLLADA[:900], "a.dae:12: broken XML"),
+        ("a.dae", COLLADA.replace("2 1 3 1", "2 1 9 1"), "a.dae:12: <geometry> cannot be read"),
+        ("a.dae", COLLADA.replace('url="#square"', 'url="#lost"'), "<instance_geometry>: .* no <geometry> '#lost'"),
+        ("a.dae", COLLADA.replace('id="tile">', 'id="tile"><instance_node url="#tile"/>'), "contains itself"),
+    ],
+    ids=range(7),
+)
+def test_a_broken_mesh_is_refused_by_name(tmp_path, name, text, message):
+    with pytest.raises(SensorSimError, match=message):
+        open_world(write(tmp_path, name, text))
+
+
+def test_collada_nodes_that_multiply_are_refused(tmp_path):
+    nodes = "".join(f'<node id="n{n}">' + f'<instance_node url="#n{n + 1}"/>' * 9 + "</node>" for n in range(20))
+    text = COLLADA.replace("<library_nodes>", f'<library_nodes>{nodes}<node id="n20"/>').replace("#tile", "#n0")
+    with pytest.raises(SensorSimError, match="prims; the limit"):
+        open_world(write(tmp_path, "a.dae", text))
