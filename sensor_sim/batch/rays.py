@@ -99,7 +99,9 @@ class RaysBatch(BatchTracer):
 
     def scan(self, since_ns: int, start_ns: int, end_ns: int) -> BatchScan:
         setup, casting, hits = self._setup, self._casting, self._setup.pool.take(self._hits)
-        casting.renew(knots=self._knotting.plan(setup, 1, end_ns, end_ns), scene=setup.view(end_ns, end_ns))
+        casting.renew(
+            knots=self._knotting.plan(setup, 1, end_ns, end_ns), scene=setup.view(end_ns, end_ns, velocities=False)
+        )
         casting.ranges_m, casting.instance_ids, casting.kept_ranges_m = hits["Range"], hits["InstanceId"], hits["kept"]
         self._job.knotting, self._job.casting = self._knotting, casting
         hits.ready = setup.pool.stream.run(self._job, self._launches)

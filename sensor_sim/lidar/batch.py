@@ -53,7 +53,7 @@ class LidarBatch(BatchTracer):
         knots = self._knotting.plan(setup, count, from_ns, until_ns, from_ns - scan_ns)
         trace = self._tracer.begin(profile.firing(scan), NORMAL)
         tracing, launches = self._tracer.launch(
-            trace, stamp_ns, knots, setup.view(from_ns, until_ns), until_ns - from_ns
+            trace, stamp_ns, knots, setup.view(from_ns, until_ns, velocities=False), until_ns - from_ns
         )
         self._job.knotting, self._job.tracing = self._knotting, tracing
         setup.pool.stream.run(self._job, [(sample_knots, len(setup) * count), *launches])

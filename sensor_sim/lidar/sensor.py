@@ -203,8 +203,8 @@ class Lidar(Sensor):
         slice_ns: tuple[int, int] = WHOLE_NS,
     ) -> Run:
         setup, (start_ns, end_ns) = self.setup, window_ns
-        view = setup.world.view(self._pool.stream, start_ns, end_ns, setup.ignored_paths)
         has_velocity = self._request.details == DETAILS and setup.motion
+        view = setup.world.view(self._pool.stream, start_ns, end_ns, setup.ignored_paths, has_velocity)
         velocities = setup.scene.edit_velocities(setup.paths, end_ns) if has_velocity else None
         return self._tracer.launch(trace, scan_ns, trajectory.samples, view, end_ns - start_ns, slice_ns, velocities)
 

@@ -41,9 +41,9 @@ class BatchSetup:
         self._mounting.track = self.history.track(self.pool.stream, start_ns, end_ns)
         return self._mounting
 
-    def view(self, start_ns: int, end_ns: int) -> View:
+    def view(self, start_ns: int, end_ns: int, velocities: bool = True) -> View:
         """The scene over a window. Sensor i is its viewer i."""
-        shared = self.world.view(self.pool.stream, start_ns, end_ns)
+        shared = self.world.view(self.pool.stream, start_ns, end_ns, velocities=velocities)
         if self.viewers is None:
             return shared
         if not self._view or self._view[0] is not shared:
