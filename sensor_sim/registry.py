@@ -2,6 +2,6 @@
 
 # By USD prim type: the modules of its models. A prim gets the first whose `MODEL.claims` it.
 SENSOR_TYPES = {
-    "OmniLidar": ("sensor_sim.lidar.wpm", "sensor_sim.lidar.core"),
+    "OmniLidar": ("sensor_sim.lidar.wpm.model", "sensor_sim.lidar.core.model"),
     "OmniRadar": ("sensor_sim.radar.model",),
 }

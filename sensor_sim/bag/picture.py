@@ -7,11 +7,11 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from sensor_sim import rigid
+from sensor_sim.engine.products import Product
 from sensor_sim.outputs import Scan
 from sensor_sim.rigid import Floats
 from sensor_sim.scene import Scene
 from sensor_sim.sensors.model import Modality
-from sensor_sim.sensors.products import Product
 from sensor_sim.sensors.reference import Mount
 
 BACKGROUND = (13, 17, 26)

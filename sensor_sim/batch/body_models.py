@@ -18,9 +18,9 @@ from sensor_sim.importers.meshes import read_mesh
 from sensor_sim.presets.authoring import USD_SUFFIXES
 from sensor_sim.scene import Scene, materials, open_stage
 from sensor_sim.scene.arrays import Mesh
+from sensor_sim.scene.content.rows import Rows, join, make_rows
 from sensor_sim.scene.limits import check_limit
-from sensor_sim.scene.rows import Rows, join, make_rows
-from sensor_sim.scene.stage import FAR
+from sensor_sim.scene.usd.stage import FAR
 
 Model = str | os.PathLike[str] | tuple[ArrayLike, ArrayLike]
 Material = str | Sequence[str]

@@ -27,7 +27,7 @@ from sensor_sim.compute import (
 from sensor_sim.compute.poses import compose, load_pose, store_pose
 from sensor_sim.rigid import Floats
 from sensor_sim.scene.arrays import CUT_AT_START
-from sensor_sim.scene.timeline import BRIEF_NS
+from sensor_sim.scene.transforms.timeline import BRIEF_NS
 from sensor_sim.sensors.pose_history import PoseHistory
 from sensor_sim.sensors.pose_kernels import PoseTrack, sample
 

@@ -9,6 +9,7 @@ from pxr import Usd, UsdGeom
 
 from sensor_sim import rigid
 from sensor_sim.batch.rays import Rays, RaysBatch
+from sensor_sim.engine.products import find_products
 from sensor_sim.errors import SensorSimError
 from sensor_sim.rig import Rig
 from sensor_sim.rig.settings import SensorSettings
@@ -16,7 +17,6 @@ from sensor_sim.rig.values import fill
 from sensor_sim.rigid import Floats
 from sensor_sim.scene import Scene
 from sensor_sim.sensors.batching import BatchSetup, BatchTracer
-from sensor_sim.sensors.products import find_products
 from sensor_sim.sensors.reference import Mount
 
 _NAME = "sensors"

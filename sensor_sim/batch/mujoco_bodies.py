@@ -20,8 +20,8 @@ from sensor_sim.files import expand_user
 from sensor_sim.importers.authoring import Author
 from sensor_sim.rigid import IDENTITY, Floats
 from sensor_sim.scene import Scene
+from sensor_sim.scene.content.rows import Rows, join
 from sensor_sim.scene.limits import check_limit
-from sensor_sim.scene.rows import Rows, join
 from sensor_sim.scene.truth import SceneObject
 
 if TYPE_CHECKING:

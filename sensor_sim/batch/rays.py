@@ -10,10 +10,10 @@ from sensor_sim.batch.rays_kernels import RayCasting, RayPoints, cast_rays, plac
 from sensor_sim.compute import Nested, Struct, host, padded
 from sensor_sim.compute.exchange import borrow
 from sensor_sim.errors import SensorSimError
-from sensor_sim.lidar.beams import trace_order
-from sensor_sim.lidar.knots_kernel import Knotting, sample_knots
 from sensor_sim.lidar.profile import MAX_BEAMS, check_size
-from sensor_sim.outputs.memory import Layout, Tensors
+from sensor_sim.lidar.tracing.beams import trace_order
+from sensor_sim.lidar.tracing.knots_kernel import Knotting, sample_knots
+from sensor_sim.outputs.memory import TensorLayout, Tensors
 from sensor_sim.rigid import Floats
 from sensor_sim.sensors.batching import BatchScan, BatchSetup, BatchTracer
 
@@ -91,10 +91,10 @@ class RaysBatch(BatchTracer):
         self._job, self._knotting = _PlaceAndCast(), Knotting()
         self._launches = [(sample_knots, count), (cast_rays, padded(count * stride))]
         total = (count * self.beams,)
-        self._hits = Layout(
+        self._hits = TensorLayout(
             {"Range": (np.float32, total), "InstanceId": (np.uint32, total), "kept": (np.float32, total)}
         )
-        self._points = Layout({"Coordinates": (np.float32, (*total, 3))})
+        self._points = TensorLayout({"Coordinates": (np.float32, (*total, 3))})
         self._placing = RayPoints(rays=backend.upload(np.hstack([rays.origins, rays.directions]), np.float32))
 
     def scan(self, since_ns: int, start_ns: int, end_ns: int) -> BatchScan:

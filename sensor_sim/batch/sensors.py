@@ -10,7 +10,7 @@ from sensor_sim.engine import Engine
 from sensor_sim.errors import SensorSimError
 from sensor_sim.outputs.channels import TENSORS
 from sensor_sim.outputs.mapping import OrderedTensor
-from sensor_sim.outputs.memory import Layout, Tensors
+from sensor_sim.outputs.memory import TensorLayout, Tensors
 from sensor_sim.rigid import Floats
 from sensor_sim.sensors.batching import BatchScan, BatchTracer
 
@@ -100,6 +100,6 @@ class Sensors(Posed):
 
     def _misses(self, channel: str, shape: tuple[int, ...]) -> Tensors:
         values = np.full(shape, _MISSES.get(channel, 0), TENSORS[channel].dtype)
-        tensors = self.pool.upload(Layout({channel: (values.dtype, shape)}), **{channel: values})
+        tensors = self.pool.upload(TensorLayout({channel: (values.dtype, shape)}), **{channel: values})
         tensors.ready = self.pool.stream.record()
         return tensors

@@ -11,6 +11,7 @@ from pxr import UsdGeom
 
 from sensor_sim.commands.offline_arguments import add_offline_arguments, offline_config
 from sensor_sim.demo import STREET
+from sensor_sim.engine.products import Product, find_products
 from sensor_sim.errors import SensorSimError
 from sensor_sim.files import expand_user
 from sensor_sim.rig import Rig
@@ -19,9 +20,8 @@ from sensor_sim.rigid import Floats
 from sensor_sim.runner import RunConfig, Runner
 from sensor_sim.scene import Scene, open_stage
 from sensor_sim.scene.arrays import Mesh
-from sensor_sim.scene.rows import bounds, boxes_of
+from sensor_sim.scene.content.rows import bounds, boxes_of
 from sensor_sim.sensors.attributes import Authored
-from sensor_sim.sensors.products import Product, find_products
 from sensor_sim.sensors.reference import Mount
 
 NO_SENSOR = "the stage has no sensor: add an OmniLidar or OmniRadar prim, or mount one with --params-file"

@@ -21,7 +21,7 @@ from numba.core.typing import templates
 from numba.extending import models
 
 from sensor_sim.compute import kernels
-from sensor_sim.compute.buffers import Buffer, Layout
+from sensor_sim.compute.buffers import Buffer, BufferTraits
 from sensor_sim.compute.structs import Struct
 from sensor_sim.compute.values import BOOL, I64, U64, Value, as_value, convert, emitting, i32, llvm_type, promoted
 from sensor_sim.compute.vectors import Vec
@@ -51,7 +51,7 @@ class ValueType(types.Type):
 
 
 class BufferType(types.Type):
-    def __init__(self, layout: Layout, pointer: Any) -> None:
+    def __init__(self, layout: BufferTraits, pointer: Any) -> None:
         self.layout, self.llvm = layout, ir.LiteralStructType([pointer, llvm_type(I64)])
         super().__init__(f"buffer_{layout.dtype}_{layout.constant}_{layout.width}_{pointer.addrspace}")
 

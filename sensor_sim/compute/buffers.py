@@ -27,7 +27,7 @@ from sensor_sim.compute.values import (
 )
 
 
-class Layout(NamedTuple):
+class BufferTraits(NamedTuple):
     """What is known of a buffer at compile time."""
 
     dtype: np.dtype[Any]
@@ -76,7 +76,7 @@ def _transposed(quads: list[Value]) -> tuple[Value, ...]:
 class Buffer:
     """Loads widen small integers to 32 bits, and stores convert to the buffer's type. Every index must be in range."""
 
-    def __init__(self, pointer: Any, size: Value, layout: Layout) -> None:
+    def __init__(self, pointer: Any, size: Value, layout: BufferTraits) -> None:
         self.pointer, self.size, self.layout = pointer, size, layout
 
     def __getitem__(self, position: Any) -> Value:
@@ -227,7 +227,7 @@ def local(dtype: Any, size: int, like: Value | None = None) -> Buffer:
     """An uninitialised array of constant size, private to this call. With `like`, each lane has its own."""
     if not isinstance(size, int):
         raise TypeError("the size of a local array must be a constant; a routine does not work out expressions")
-    layout = Layout(np.dtype(dtype), width=1 if like is None else like.width)
+    layout = BufferTraits(np.dtype(dtype), width=1 if like is None else like.width)
     with builder().goto_entry_block():
         storage = builder().alloca(ir.ArrayType(llvm_type(layout.dtype), size * layout.width))
         storage.align = 16 if on_gpu() else 64

@@ -6,7 +6,7 @@ from typing import Any
 from llvmlite import binding, ir
 from numba import types
 
-from sensor_sim.compute.buffers import Buffer, Layout
+from sensor_sim.compute.buffers import Buffer, BufferTraits
 from sensor_sim.compute.kernels import BLOCK_THREADS, LANES, Kernel, formula
 from sensor_sim.compute.maths import minimum
 from sensor_sim.compute.targets import cpu_target, cuda_target
@@ -22,7 +22,7 @@ def _arguments_reader(kernel: Kernel) -> Callable[[Any], Any]:
 @formula
 def _claim(counter_address: Value, chunk: Value) -> Value:
     counter = builder().inttoptr(counter_address.ir, ir.IntType(64).as_pointer())
-    return Buffer(counter, i64(1), Layout(I64)).atomic_add(0, chunk)
+    return Buffer(counter, i64(1), BufferTraits(I64)).atomic_add(0, chunk)
 
 
 @formula

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from sensor_sim.compute.buffers import Buffer, Layout, load_constant
+from sensor_sim.compute.buffers import Buffer, BufferTraits, load_constant
 from sensor_sim.compute.kernels import formula
 from sensor_sim.compute.values import BOOL, I32, I64, INT, U64, Value, builder, convert, llvm_type, on_gpu
 from sensor_sim.compute.vectors import Vec
@@ -83,7 +83,7 @@ def _pointer(address: Value, dtype: np.dtype[Any]) -> Any:
 @formula
 def buffer_at(address: Value, size: Any, dtype: Any) -> Buffer:
     """The array at an address of the device, for reading."""
-    return Buffer(_pointer(address, np.dtype(dtype)), convert(size, I64), Layout(np.dtype(dtype), constant=True))
+    return Buffer(_pointer(address, np.dtype(dtype)), convert(size, I64), BufferTraits(np.dtype(dtype), constant=True))
 
 
 @formula
@@ -149,7 +149,7 @@ class Array(Member):
     _constant = False
 
     def __init__(self, dtype: Any) -> None:
-        self.layout = Layout(np.dtype(dtype), self._constant)
+        self.layout = BufferTraits(np.dtype(dtype), self._constant)
 
     def __set__(self, owner: Struct, array: Any) -> None:
         if owner._values.get(self.name) is array:  # most stay the same from launch to launch

@@ -13,7 +13,7 @@ import numpy as np
 from sensor_sim.errors import SensorSimError
 from sensor_sim.rigid import Floats
 from sensor_sim.scene.limits import LIMITS
-from sensor_sim.scene.stage import FAR
+from sensor_sim.scene.usd.stage import FAR
 
 # A comment, a CDATA section, a declaration or a start tag. What is never closed runs to the end, so one pass is enough.
 _MARKUP = re.compile(

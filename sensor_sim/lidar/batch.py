@@ -5,13 +5,13 @@ from functools import cache
 import numpy as np
 
 from sensor_sim.compute import Nested, Struct
-from sensor_sim.lidar.encoder import OutputEncoder, Request, Source
-from sensor_sim.lidar.knots_kernel import Knotting, sample_knots
+from sensor_sim.lidar.output.encoder import OutputEncoder, Request, Source
 from sensor_sim.lidar.profile import LidarProfile, check_size
-from sensor_sim.lidar.structs import NORMAL, UNFIRED_NS
-from sensor_sim.lidar.trace_kernel import Tracing
-from sensor_sim.lidar.tracer import Tracer
-from sensor_sim.lidar.trajectory import SensorTrajectory, knot_offsets_ns
+from sensor_sim.lidar.tracing.knots_kernel import Knotting, sample_knots
+from sensor_sim.lidar.tracing.structs import NORMAL, UNFIRED_NS
+from sensor_sim.lidar.tracing.trace_kernel import Tracing
+from sensor_sim.lidar.tracing.tracer import Tracer
+from sensor_sim.lidar.tracing.trajectory import SensorTrajectory, knot_offsets_ns
 from sensor_sim.outputs.memory import Tensors
 from sensor_sim.rigid import IDENTITY, Floats
 from sensor_sim.sensors.batching import BatchScan, BatchSetup, BatchTracer

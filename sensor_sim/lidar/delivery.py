@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from sensor_sim.lidar.output.scan import Capture
 from sensor_sim.lidar.profile import LidarProfile
-from sensor_sim.lidar.scan import Capture
 from sensor_sim.lidar.sensor import Lidar
 from sensor_sim.lidar.slices import Part, Slices
-from sensor_sim.lidar.structs import UNFIRED_NS
-from sensor_sim.lidar.trajectory import SensorTrajectory
+from sensor_sim.lidar.tracing.structs import UNFIRED_NS
+from sensor_sim.lidar.tracing.trajectory import SensorTrajectory
 from sensor_sim.outputs import Frame, RenderVar
 from sensor_sim.sensors.model import NEVER_NS, Setup
 

@@ -18,7 +18,7 @@ _DONE = Event()
 Places = dict[str, tuple[slice, Any, tuple[int, ...]]]  # bytes, dtype and shape
 
 
-class Layout:
+class TensorLayout:
     """Where named tensors, each given as (dtype, shape), lie in one allocation. Make it once, not for each frame.
 
     An allocation may hold several `parts` of `size_bytes`, one after another, for products that are written together.
@@ -69,7 +69,7 @@ class Pool:
         self.backend, self.stream = backend, backend.stream()
         self.lock = threading.RLock()  # hold it to use `stream`: any thread may map a frame
         self.spare_events: list[Any] = []
-        self._spare: weakref.WeakKeyDictionary[Layout, list[Block]] = weakref.WeakKeyDictionary()
+        self._spare: weakref.WeakKeyDictionary[TensorLayout, list[Block]] = weakref.WeakKeyDictionary()
 
     @cached_property
     def relay(self) -> Stream:
@@ -80,7 +80,7 @@ class Pool:
         """Free the spare blocks. Call it when the layouts change."""
         self._spare.clear()
 
-    def take(self, layout: Layout) -> "Tensors":
+    def take(self, layout: TensorLayout) -> "Tensors":
         """Uninitialised tensors. Write them on `stream`, then set their `ready`."""
         spare = self._spare.setdefault(layout, [])
         size_bytes = layout.size_bytes * layout.parts
@@ -91,7 +91,7 @@ class Pool:
             self.spare_events.append(event)
         return Tensors(self, block, spare)
 
-    def upload(self, layout: Layout, **arrays: np.ndarray) -> "Tensors":
+    def upload(self, layout: TensorLayout, **arrays: np.ndarray) -> "Tensors":
         """Tensors that hold host arrays, for work on `stream`."""
         tensors = self.take(layout)
         for name, array in arrays.items():

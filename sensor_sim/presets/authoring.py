@@ -11,11 +11,11 @@ from pxr import Sdf, Usd, UsdGeom
 
 from sensor_sim import presets
 from sensor_sim.errors import SensorSimError
-from sensor_sim.lidar import core
-from sensor_sim.lidar.core_attributes import CORE, SCHEMA, STATES
-from sensor_sim.lidar.core_settings import Settings
-from sensor_sim.lidar.importers import read_calibration
-from sensor_sim.lidar.importers.calibration import Calibration
+from sensor_sim.lidar.core import model as core
+from sensor_sim.lidar.core.attributes import CORE, SCHEMA, STATES
+from sensor_sim.lidar.core.settings import Settings
+from sensor_sim.presets.calibration import read_calibration
+from sensor_sim.presets.calibration.calibration import Calibration
 from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.scene import open_stage
 from sensor_sim.sensors.attributes import Authored

@@ -4,7 +4,7 @@ import numpy as np
 
 from sensor_sim.errors import SensorSimError
 from sensor_sim.outputs.channels import TENSORS
-from sensor_sim.outputs.memory import Layout
+from sensor_sim.outputs.memory import TensorLayout
 from sensor_sim.radar.arguments import MAX_DETECTIONS, BatchJob, BatchOutput
 from sensor_sim.radar.output.presentation import present_member
 from sensor_sim.radar.placement import DOPPLER_NS, place_next_member
@@ -25,7 +25,7 @@ class RadarBatch(BatchTracer):
             raise SensorSimError(f"a batch cannot have {len(setup):,} radars; the limit is {MAX_RADARS:,}")
         self._setup, self._profile, backend = setup, profile, setup.pool.backend
         rows = len(setup) * MAX_DETECTIONS
-        self._layout = Layout({name: (TENSORS[name].dtype, TENSORS[name].shape(rows)) for name in self.channels})
+        self._layout = TensorLayout({name: (TENSORS[name].dtype, TENSORS[name].shape(rows)) for name in self.channels})
         job = BatchJob(seeds=backend.upload(setup.seeds), cursor=backend.zeros(1, np.int32))
         ends = place_next_member, present_member
         self._scanner = Scanner("A batch of radars", setup.scene, setup.world, setup.pool, profile, job, ends)

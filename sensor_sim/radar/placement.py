@@ -6,7 +6,7 @@ from sensor_sim.compute import Value, Vec, f32, f64, formula, from_bits, i32, ke
 from sensor_sim.compute.poses import Pose, transposed
 from sensor_sim.radar.arguments import BatchJob, Job, ProductJob
 from sensor_sim.rigid import Floats
-from sensor_sim.scene.jumps import ABRUPT, FAST_M_S, SHORTEST_M
+from sensor_sim.scene.motion.jumps import ABRUPT, FAST_M_S, SHORTEST_M
 from sensor_sim.sensors.pose_kernels import sample_mounted
 
 DOPPLER_NS = 1_000_000  # velocities are the means over this long after the acquisition

@@ -11,8 +11,8 @@ from sensor_sim.presets.authoring import USD_SUFFIXES, define_sensor
 from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.rig.settings import SensorSettings
 from sensor_sim.rigid import Floats
-from sensor_sim.scene.matrices import unscaled
-from sensor_sim.scene.stage import open_stage, stage_axes
+from sensor_sim.scene.transforms.matrices import unscaled
+from sensor_sim.scene.usd.stage import open_stage, stage_axes
 from sensor_sim.sensors.attributes import Authored
 from sensor_sim.sensors.model import model_of
 from sensor_sim.sensors.reference import AXES, MOUNT_OP

@@ -11,6 +11,7 @@ from pxr import Sdf, Usd
 
 from sensor_sim import rigid
 from sensor_sim.engine import Engine
+from sensor_sim.engine.editing import author_attributes
 from sensor_sim.errors import SensorSimError, listed, suggestion
 from sensor_sim.rig import mounts
 from sensor_sim.rig.following import FollowedPrims
@@ -23,9 +24,8 @@ from sensor_sim.rig.settings import Follow, SensorSettings, read_settings
 from sensor_sim.rig.trajectory import read_tum
 from sensor_sim.rig.values import fill
 from sensor_sim.rigid import Floats
-from sensor_sim.scene.stage import open_stage
+from sensor_sim.scene.usd.stage import open_stage
 from sensor_sim.sensors.attributes import Attribute, Authored
-from sensor_sim.sensors.editing import author_attributes
 from sensor_sim.sensors.model import GROUND_TRUTH, model_of
 
 CARRIERS = "/SensorSimRig"  # holds a prim for each tf frame that sensors are mounted on

@@ -10,12 +10,12 @@ from rclpy.node import Node
 from rclpy.serialization import serialize_message
 
 from sensor_sim.engine import Engine
+from sensor_sim.engine.products import Product
 from sensor_sim.errors import listed
 from sensor_sim.outputs import Frame, StepResult
 from sensor_sim.ros.clocks import Clock, OwnClock
 from sensor_sim.runner.logs import Throttle
 from sensor_sim.runner.pacer import Pacer
-from sensor_sim.sensors.products import Product
 from sensor_sim.sensors.schedule import NS_PER_S
 from sensor_sim.wire.messages import CLOCK, Message, Topic
 

@@ -10,7 +10,7 @@ from rclpy.serialization import serialize_message
 from visualization_msgs.msg import Marker, MarkerArray
 
 from sensor_sim.scene.arrays import Instances, Mesh
-from sensor_sim.scene.implicits import tessellate
+from sensor_sim.scene.content.implicits import tessellate
 from sensor_sim.wire.messages import CDR_START, LATCHED, Message, Topic
 
 MARKERS = Topic("scene", "visualization_msgs/msg/MarkerArray", LATCHED)

@@ -10,7 +10,7 @@ from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.node import Node
 
 from sensor_sim.errors import SensorSimError, suggestion
-from sensor_sim.lidar.core_attributes import ISAAC
+from sensor_sim.lidar.core.attributes import ISAAC
 from sensor_sim.radar.attributes import OLDER_TABLE
 from sensor_sim.rig import Rig
 from sensor_sim.rig.node_settings import qos_overrides

@@ -1,12 +1,10 @@
 """USD in, arrays out: geometry, instances, materials and motion.
 
-`tree` mirrors the stage's prims as nodes, and `reader` reads each once (`prim_info`, `geometry`). `groups` turns the
-tree into rows of placed shapes, of which those that stand still are in a `static` table. `links` evaluates the
-transforms that move the others, and `motion` samples those over a window, with plain keyframes played on the device by
-`playback`. `edits` marks the nodes that a live edit outdates, and `velocities` finds the speeds that edits imply.
+`usd` opens the stage, and `reading` mirrors its prims as a tree of `content` that `transforms` place. `motion` samples
+what moves over a window. `Scene` joins these, and gives the tracer the types in `arrays`.
 """
 
 from sensor_sim.scene.scene import Scene
-from sensor_sim.scene.stage import open_stage
+from sensor_sim.scene.usd.stage import open_stage
 
 __all__ = ["Scene", "open_stage"]

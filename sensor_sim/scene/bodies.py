@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensor_sim.scene.arrays import NO_WORLD, BodyRows, DevicePoses, Motion, Movers
-from sensor_sim.scene.rows import NO_ROWS, Rows, join
+from sensor_sim.scene.content.rows import NO_ROWS, Rows, join
 from sensor_sim.scene.scene import Scene
 
 _NO_MOVERS = Movers(NO_ROWS, NO_ROWS.track, NO_ROWS.track)

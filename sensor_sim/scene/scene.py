@@ -18,22 +18,23 @@ from sensor_sim.compute import Backend, host
 from sensor_sim.errors import SensorSimError
 from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.rigid import Floats
-from sensor_sim.scene import reader, truth
+from sensor_sim.scene import truth
 from sensor_sim.scene.arrays import Instances, Motion
-from sensor_sim.scene.composition import may_change_problems
-from sensor_sim.scene.edits import Edits
-from sensor_sim.scene.groups import deforms
+from sensor_sim.scene.content.groups import deforms
+from sensor_sim.scene.content.rows import Part, Rows, join
+from sensor_sim.scene.content.static import StaticTable
 from sensor_sim.scene.limits import check_native_instances
-from sensor_sim.scene.links import RIGID, Link, Linkage, constant
 from sensor_sim.scene.materials import Table
-from sensor_sim.scene.motion import Sampler
-from sensor_sim.scene.rows import Part, Rows, join
-from sensor_sim.scene.sources import Drive, PoseFunction, SourceRow
-from sensor_sim.scene.stage import Problem, composition_problems, open_stage, stage_to_world, unit_problems
-from sensor_sim.scene.static import StaticTable
-from sensor_sim.scene.timeline import Timeline, Times, Window
-from sensor_sim.scene.tree import Node, StageCache, State, Tree
-from sensor_sim.scene.velocities import EditVelocities, MoverVelocities
+from sensor_sim.scene.motion.sampler import Sampler
+from sensor_sim.scene.reading import reader
+from sensor_sim.scene.reading.edits import Edits
+from sensor_sim.scene.reading.tree import Node, StageCache, State, Tree
+from sensor_sim.scene.reading.velocities import EditVelocities, MoverVelocities
+from sensor_sim.scene.transforms.links import RIGID, Link, Linkage, constant
+from sensor_sim.scene.transforms.sources import Drive, PoseFunction, SourceRow
+from sensor_sim.scene.transforms.timeline import Timeline, Times, Window
+from sensor_sim.scene.usd.composition import may_change_problems
+from sensor_sim.scene.usd.stage import Problem, composition_problems, open_stage, stage_to_world, unit_problems
 
 logger = logging.getLogger(__name__)
 

@@ -14,16 +14,16 @@ from numpy.typing import NDArray
 
 from sensor_sim.rigid import Floats
 from sensor_sim.scene.arrays import Instances, Mesh
-from sensor_sim.scene.groups import Group, Item
-from sensor_sim.scene.implicits import CUBE
-from sensor_sim.scene.instancers import Instancer
-from sensor_sim.scene.matrices import compose, unscaled
-from sensor_sim.scene.meshes import Deforming
-from sensor_sim.scene.rows import ALWAYS, Part, Rows, bounds, boxes_of, join
-from sensor_sim.scene.stage import stage_axes
-from sensor_sim.scene.static import StaticTable
-from sensor_sim.scene.timeline import Times
-from sensor_sim.scene.tree import Node, Tree
+from sensor_sim.scene.content.groups import Group, Item
+from sensor_sim.scene.content.implicits import CUBE
+from sensor_sim.scene.content.instancers import Instancer
+from sensor_sim.scene.content.meshes import Deforming
+from sensor_sim.scene.content.rows import ALWAYS, Part, Rows, bounds, boxes_of, join
+from sensor_sim.scene.content.static import StaticTable
+from sensor_sim.scene.reading.tree import Node, Tree
+from sensor_sim.scene.transforms.matrices import compose, unscaled
+from sensor_sim.scene.transforms.timeline import Times
+from sensor_sim.scene.usd.stage import stage_axes
 
 BOX = np.dtype(
     [("instance_id", "u4"), ("class_id", "u4"), ("center", "f8", 3), ("size", "f8", 3), ("rotation", "f8", (3, 3))]

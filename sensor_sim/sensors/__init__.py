@@ -1,1 +1,1 @@
-"""What sensors share: discovery, attribute tables, the schedule, frames of reference and the model protocol."""
+"""What every kind of sensor is built from: attribute tables, the schedule, poses and the model protocol."""

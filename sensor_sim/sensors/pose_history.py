@@ -11,7 +11,7 @@ from sensor_sim.compute import Backend, DeviceArray, Event, Stream
 from sensor_sim.compute.exchange import borrow, hold_writers, wait_for_writers
 from sensor_sim.compute.structs import address_of
 from sensor_sim.errors import SensorSimError
-from sensor_sim.outputs.memory import Layout, Pool, Tensors
+from sensor_sim.outputs.memory import Pool, TensorLayout, Tensors
 from sensor_sim.rigid import Floats
 from sensor_sim.sensors import pose_kernels as kernels
 from sensor_sim.sensors.pose_kernels import Intake, PoseTrack, Sampling
@@ -40,7 +40,7 @@ class PoseHistory:
         self.backend, self.count, self.name = backend, count, name
         self.pool = Pool(backend)
         self.stream = self.pool.stream
-        self._layout = Layout({"records": (np.float64, (count, kernels.RECORD_SIZE))})
+        self._layout = TensorLayout({"records": (np.float64, (count, kernels.RECORD_SIZE))})
         self._launches = [(kernels.take_poses, count)]
         self._entries: list[_Entry] = []
         self._committed = 0  # the entries of the steps that succeeded

@@ -12,7 +12,7 @@ from pxr import Sdf, Usd, UsdGeom
 from sensor_sim.errors import SensorSimError
 from sensor_sim.rigid import IDENTITY, from_xyz_rpy
 from sensor_sim.scene import Scene
-from sensor_sim.scene.stage import stage_axes
+from sensor_sim.scene.usd.stage import stage_axes
 from sensor_sim.sensors.attributes import Attribute, Authored, Table, Values
 
 # The columns are the sensor's forward, left and up in the prim's axes.

@@ -19,15 +19,15 @@ from sensor_sim.compute import (
     select,
     spread,
 )
-from sensor_sim.trace.binary_walk import binary_walk
-from sensor_sim.trace.interleaved_walk import interleaved_walk
-from sensor_sim.trace.packet_walk import packet_walk
 from sensor_sim.trace.search import search_by
 from sensor_sim.trace.view import (
     Hit,
     Ray,
     View,
 )
+from sensor_sim.trace.walks.binary import binary_walk
+from sensor_sim.trace.walks.interleaved import interleaved_walk
+from sensor_sim.trace.walks.packet import packet_walk
 
 PACKET_RAD, PACKET_M = 0.3, 2.0  # how far the rays that walk as one packet may differ from its first
 BUNDLE_RAD, MOST_BUNDLES = 0.06, 5  # failing that, a few narrow bundles, as off a wall and a floor, are a packet each

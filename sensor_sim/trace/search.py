@@ -26,7 +26,6 @@ from sensor_sim.trace.leaves import Found, among_patches, among_triangles, nothi
 from sensor_sim.trace.nodes import EMPTY_LEAF, ROUNDING, leaf_range
 from sensor_sim.trace.placement import Placement, fixed_placement, moving_placement
 from sensor_sim.trace.primitives import point_along, ray_axes
-from sensor_sim.trace.slabs import slabs_of
 from sensor_sim.trace.view import (
     DEFORMING,
     INSTANCE,
@@ -39,7 +38,8 @@ from sensor_sim.trace.view import (
     View,
     relative_origin,
 )
-from sensor_sim.trace.walk import DONE, Cursor, Tree, Walk
+from sensor_sim.trace.walks.slabs import slabs_of
+from sensor_sim.trace.walks.walk import DONE, Cursor, Tree, Walk
 
 _INSTANCE_WORDS, _BODY_WORD = INSTANCE.itemsize // 4, INSTANCE.names.index("body")  # type: ignore[union-attr]
 

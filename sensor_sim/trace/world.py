@@ -12,11 +12,11 @@ from pxr import Usd, UsdGeom
 from sensor_sim.compute import Backend, DeviceArray, Event, Stream
 from sensor_sim.scene import Scene
 from sensor_sim.scene.arrays import Motion, Movers
-from sensor_sim.scene.static import StaticTable
-from sensor_sim.scene.velocities import MoverVelocities
-from sensor_sim.trace.fixed import FixedLayer
-from sensor_sim.trace.movers import MovingLayer
-from sensor_sim.trace.shapes import Shapes
+from sensor_sim.scene.content.static import StaticTable
+from sensor_sim.scene.reading.velocities import MoverVelocities
+from sensor_sim.trace.building.fixed import FixedLayer
+from sensor_sim.trace.building.movers import MovingLayer
+from sensor_sim.trace.building.shapes import Shapes
 from sensor_sim.trace.view import View
 
 VIEWS_KEPT = 8  # sensors that run at one rate share their windows

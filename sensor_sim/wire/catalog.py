@@ -8,9 +8,9 @@ from itertools import chain
 from pxr import Sdf, Tf, Usd
 
 from sensor_sim.engine import Engine
+from sensor_sim.engine.products import Product
 from sensor_sim.errors import SensorSimError
 from sensor_sim.rig import Rig
-from sensor_sim.sensors.products import Product
 from sensor_sim.sensors.reference import PoseError
 from sensor_sim.wire import tf
 from sensor_sim.wire.messages import Topic

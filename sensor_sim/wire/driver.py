@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from sensor_sim import presets
 from sensor_sim.compute import DeviceArray
+from sensor_sim.engine.products import Product
 from sensor_sim.lidar.firing import FiringTable
+from sensor_sim.lidar.output.scan import LidarScan
 from sensor_sim.lidar.profile import LidarProfile
-from sensor_sim.lidar.scan import LidarScan
 from sensor_sim.sensors.model import Modality
-from sensor_sim.sensors.products import Product
 from sensor_sim.wire.beams import Arrangement
 from sensor_sim.wire.encoder import CloudEncoder, point_cloud
 from sensor_sim.wire.messages import Cdr

@@ -8,10 +8,10 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from sensor_sim.engine.products import Product
 from sensor_sim.outputs import Scan
 from sensor_sim.rigid import Floats
 from sensor_sim.sensors.model import Modality
-from sensor_sim.sensors.products import Product
 from sensor_sim.wire.messages import STAMPED, Cdr, Spliced, Topic, build, header, serialize, stamped
 from sensor_sim.wire.packer import Packed, Packer, Records
 from sensor_sim.wire.records import PointFormat

@@ -65,6 +65,6 @@ def _tile_offsets(points: Tensors) -> NDArray[np.uint64]:
 
 
 @cache
-def _room(size_bits: int) -> memory.Layout:
+def _room(size_bits: int) -> memory.TensorLayout:
     """Fresh memory would cost more in page faults than packing does, so sizes are rounded up and pooled."""
-    return memory.Layout({"records": (np.uint8, (1 << size_bits,))})
+    return memory.TensorLayout({"records": (np.uint8, (1 << size_bits,))})

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sensor_sim.engine.products import Product
 from sensor_sim.errors import SensorSimError, suggestion
 from sensor_sim.outputs import RenderVar
 from sensor_sim.rig import Rig
 from sensor_sim.rig.names import distinct_names
 from sensor_sim.rig.values import fill, setting_names
 from sensor_sim.sensors.model import Modality
-from sensor_sim.sensors.products import Product
 from sensor_sim.sensors.reference import OWN_TABLE, FrameOfReference
 from sensor_sim.wire.encoder import POINT_CLOUD, CloudEncoder, LayoutOptions, TopicBinding
 from sensor_sim.wire.info import info_type

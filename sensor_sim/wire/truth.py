@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from sensor_sim import rigid
+from sensor_sim.engine.products import Product
 from sensor_sim.scene import Scene
-from sensor_sim.sensors.products import Product
 from sensor_sim.wire.messages import LATCHED, Topic, header, serialize
 
 IDS = Topic("ground_truth/ids", "sensor_sim/msg/IdTable", LATCHED)

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Callable, Iterator
 
 from sensor_sim.engine import Engine
+from sensor_sim.engine.products import Product
 from sensor_sim.errors import listed
 from sensor_sim.outputs import Frame, Scan, StepResult
 from sensor_sim.rig import Rig
-from sensor_sim.sensors.products import Product
 from sensor_sim.wire import tf, truth
 from sensor_sim.wire.catalog import Catalog
 from sensor_sim.wire.encoder import TopicBinding

@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 from stages import add_box, new_stage, place
 
 from sensor_sim import SensorSimError, Simulator
-from sensor_sim.scene.implicits import CUBE
+from sensor_sim.scene.content.implicits import CUBE
 
 MODEL = "continental_ars430"
 QUICK = {f"scan.s001.{name}": value for name, value in NARROW.items()}

@@ -5,7 +5,7 @@ from pxr import Sdf, Usd, UsdGeom, UsdUtils
 from stages import add_mesh, new_stage
 
 from sensor_sim.scene import Scene
-from sensor_sim.scene.implicits import tessellate
+from sensor_sim.scene.content.implicits import tessellate
 
 
 def area_vectors(corners):

@@ -7,8 +7,10 @@ from pxr import Sdf, Usd, UsdGeom, UsdSemantics
 from stages import add_box, add_lidar, add_mesh, add_sensor, label, new_stage, place, read
 
 from sensor_sim import Simulator
-from sensor_sim.scene import Scene, reader, static
+from sensor_sim.scene import Scene
 from sensor_sim.scene import scene as scene_module
+from sensor_sim.scene.content import static
+from sensor_sim.scene.reading import reader
 
 PRIMS = 400
 CHANNELS = ["InstanceId", "ClassId"]

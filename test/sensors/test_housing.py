@@ -6,9 +6,9 @@ from pxr import Gf, UsdGeom
 from scipy.spatial.transform import Rotation
 from stages import add_box, add_mesh, add_room, add_wall, new_stage, place
 
+from sensor_sim.engine.housing.housings import MAX_PARTS, Housings
 from sensor_sim.rigid import from_xyz_rpy
 from sensor_sim.scene import Scene
-from sensor_sim.sensors.housing import MAX_PARTS, Housings
 
 DRIVE = {0: (0, 0, 0), 1: (5, 0, 0)}
 

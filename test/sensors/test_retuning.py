@@ -9,7 +9,7 @@ from pxr import Sdf
 from stages import WPM, add_lidar, add_pattern, add_product, add_room, author, new_stage, place, read, scan
 
 from sensor_sim import SensorSimError, Simulator
-from sensor_sim.lidar.wpm import MODEL
+from sensor_sim.lidar.wpm.model import MODEL
 from sensor_sim.sensors.attributes import Authored
 
 PATTERN = WPM + "firingPattern:p001:"

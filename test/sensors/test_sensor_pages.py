@@ -6,8 +6,8 @@ from pathlib import Path
 from pxr import Sdf
 from stages import add_room, new_stage, scan
 
-from sensor_sim.lidar import wpm
-from sensor_sim.sensors import manual
+from scripts import attribute_page
+from sensor_sim.lidar.wpm import model as wpm
 
 ROOT = Path(__file__).parents[2]
 
@@ -17,7 +17,7 @@ def page(name):
 
 
 def test_the_attribute_page_is_what_the_tables_give():
-    assert page("attributes.md") == manual.page(), "run: python -m sensor_sim.sensors.manual > docs/attributes.md"
+    assert page("attributes.md") == attribute_page.page(), "run: python scripts/attribute_page.py > docs/attributes.md"
 
 
 def test_the_conformance_page_names_real_tests_and_every_idle_attribute():

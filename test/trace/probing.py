@@ -7,7 +7,7 @@ from scipy.spatial import ConvexHull
 
 from sensor_sim.compute import Array, Input, Nested, Struct, Value, formula, from_bits, i32, kernel, padded, xyz
 from sensor_sim.scene.arrays import Instances, Mesh, Motion, Movers
-from sensor_sim.scene.static import StaticTable
+from sensor_sim.scene.content.static import StaticTable
 from sensor_sim.trace import Ray, View, World, anchor_near, nearest, normal_change, surface_at
 
 WINDOW_NS = 100_000_000

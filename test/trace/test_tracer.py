@@ -22,7 +22,7 @@ from stages import add_box, new_stage
 from sensor_sim.scene import Scene
 from sensor_sim.scene.arrays import Mesh, Revolved
 from sensor_sim.trace import World
-from sensor_sim.trace.build import build
+from sensor_sim.trace.building.build import build
 from sensor_sim.trace.nodes import MAX_LEVELS, Fanout
 
 TOLERANCE_M = 2e-4

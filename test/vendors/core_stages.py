@@ -3,7 +3,7 @@
 import numpy as np
 from stages import LEVEL, add_sensor, author, new_stage
 
-from sensor_sim.lidar import core
+from sensor_sim.lidar.core import model as core
 from sensor_sim.sensors.attributes import Authored
 
 CORE = "omni:sensor:Core:"

@@ -13,8 +13,8 @@ from vendor_files import FIRETIMES, HESAI, ISAAC, SAMPLES, authored_from, write
 
 from sensor_sim import presets
 from sensor_sim.cli import main
-from sensor_sim.lidar import core
-from sensor_sim.lidar.core_settings import is_from_isaac
+from sensor_sim.lidar.core import model as core
+from sensor_sim.lidar.core.settings import is_from_isaac
 from sensor_sim.sensors.attributes import Authored
 
 

@@ -9,7 +9,7 @@ from core_stages import SCHEMA, core_profile
 from vendor_files import assert_angles, azimuths_deg, fired
 
 from sensor_sim import SensorSimError
-from sensor_sim.lidar import core
+from sensor_sim.lidar.core import model as core
 from sensor_sim.sensors.attributes import Authored
 
 SOLID = {"scanType": "SOLID_STATE"}

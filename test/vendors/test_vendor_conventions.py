@@ -24,8 +24,8 @@ from vendor_files import (
 )
 
 from sensor_sim import presets
-from sensor_sim.lidar.importers.calibration import preset_beams
 from sensor_sim.presets.authoring import define_sensor
+from sensor_sim.presets.calibration.sensor import preset_beams
 
 CORE = "omni:sensor:Core:"
 RADIUS_M = 20

@@ -6,7 +6,7 @@ import numpy as np
 import yaml
 from stages import new_stage
 
-from sensor_sim.lidar import core
+from sensor_sim.lidar.core import model as core
 from sensor_sim.presets.authoring import define_sensor
 from sensor_sim.sensors.attributes import Authored
 

@@ -13,11 +13,11 @@ from sensor_sim.errors import SensorSimError
 from sensor_sim.importers.isaac.physx import physx_lidar
 from sensor_sim.importers.isaac.stock import stock_lidar
 from sensor_sim.importers.locate import Locator
-from sensor_sim.lidar.importers import read_calibration
-from sensor_sim.lidar.importers.calibration import Calibration
 from sensor_sim.presets.authoring import define_lidar
-from sensor_sim.scene.layers import usd_path
-from sensor_sim.scene.stage import editable, open_stage
+from sensor_sim.presets.calibration import read_calibration
+from sensor_sim.presets.calibration.calibration import Calibration
+from sensor_sim.scene.usd.layers import usd_path
+from sensor_sim.scene.usd.stage import editable, open_stage
 from sensor_sim.sensors.attributes import Authored
 
 logger = logging.getLogger(__name__)

@@ -3,8 +3,8 @@
 import numpy as np
 from pxr import Usd
 
-from sensor_sim.lidar.importers.calibration import Calibration
-from sensor_sim.lidar.importers.values import number
+from sensor_sim.presets.calibration.calibration import Calibration
+from sensor_sim.presets.calibration.values import number
 
 # Those of Isaac Sim's schema. Angles are in degrees, and ranges are in metres whatever the stage's units.
 _DEFAULTS = {

@@ -12,7 +12,7 @@ from sensor_sim.errors import SensorSimError
 from sensor_sim.importers.authoring import Author, Prim, apply_schema, legal_name, set_attribute
 from sensor_sim.importers.sdf.elements import ALL_BITS, bits, count, number, raw_pose, text
 from sensor_sim.importers.xml import where
-from sensor_sim.lidar.core_attributes import CORE, SCHEMA, STATES
+from sensor_sim.lidar.core.attributes import CORE, SCHEMA, STATES
 from sensor_sim.lidar.profile import MAX_BEAMS
 from sensor_sim.rigid import Floats
 

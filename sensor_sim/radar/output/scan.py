@@ -7,17 +7,17 @@ from functools import cached_property
 import numpy as np
 
 from sensor_sim.outputs.frames import Scan
-from sensor_sim.outputs.memory import Block, Layout, Pool, Tensors
-from sensor_sim.outputs.params import scalars, shared_params
+from sensor_sim.outputs.memory import Block, Pool, TensorLayout, Tensors
 from sensor_sim.radar.arguments import MAX_DETECTIONS, Output, Settings
 from sensor_sim.radar.profile import RadarProfile
 from sensor_sim.radar.settings.tables import velocity_bounds_mps
 from sensor_sim.rigid import Floats
 from sensor_sim.sensors.model import Modality
+from sensor_sim.sensors.params import scalars, shared_params
 
 _POINTS = MAX_DETECTIONS, 3
 _SHAPES = {"Counts": (1,), "Coordinates": _POINTS[::-1], "Points": _POINTS, "SensorPoints": _POINTS}
-LAYOUT = Layout(
+LAYOUT = TensorLayout(
     {name: (array.layout.dtype, _SHAPES.get(name, (MAX_DETECTIONS,))) for name, array in Output.members.items()}
 )
 

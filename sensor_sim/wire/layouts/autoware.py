@@ -6,9 +6,9 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from sensor_sim.compute import Field, Value, clamp, i32, length, select
-from sensor_sim.lidar.echoes import MAX_LOBES
 from sensor_sim.lidar.firing import wrapped_deg
-from sensor_sim.lidar.scan import LidarScan
+from sensor_sim.lidar.output.scan import LidarScan
+from sensor_sim.lidar.tracing.echoes import MAX_LOBES
 from sensor_sim.wire import beams
 from sensor_sim.wire.driver import TIMED, DriverEncoder, is_made_by
 from sensor_sim.wire.point import PackJob, Point

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensor_sim.compute import Value, select, sqrt
+from sensor_sim.engine.products import Product
 from sensor_sim.errors import SensorSimError
 from sensor_sim.lidar.firing import Firing, FiringTable, wrapped_deg
-from sensor_sim.lidar.scan import LidarScan
+from sensor_sim.lidar.output.scan import LidarScan
 from sensor_sim.rig.values import setting, whole
-from sensor_sim.sensors.products import Product
 from sensor_sim.wire import beams
 from sensor_sim.wire.driver import is_made_by, until_ns
 from sensor_sim.wire.layouts.ouster import FrameOptions, LidarFrameEncoder

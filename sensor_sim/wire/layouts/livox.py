@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from sensor_sim.compute import Field, f64, i64
-from sensor_sim.lidar.importers.livox import MODELS
-from sensor_sim.lidar.scan import LidarScan
+from sensor_sim.lidar.output.scan import LidarScan
+from sensor_sim.presets.calibration.livox import MODELS
 from sensor_sim.wire import beams
 from sensor_sim.wire.driver import TIMED, DriverEncoder, name_of
 from sensor_sim.wire.point import PackJob

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sensor_sim.lidar.scan import LidarScan
+from sensor_sim.lidar.output.scan import LidarScan
 from sensor_sim.wire.driver import TIMED
 from sensor_sim.wire.layouts.livox import LivoxEncoder, LivoxJob
 from sensor_sim.wire.messages import FOREIGN_TYPES, Cdr, header, serialize, with_elements

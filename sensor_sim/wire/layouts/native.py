@@ -7,7 +7,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from sensor_sim.compute import Value
-from sensor_sim.lidar.scan import LidarScan
+from sensor_sim.lidar.output.scan import LidarScan
 from sensor_sim.outputs.channels import CHANNELS
 from sensor_sim.sensors.model import Modality
 from sensor_sim.wire.encoder import CloudEncoder, S, point_cloud

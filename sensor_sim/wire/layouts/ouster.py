@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sensor_sim import rigid
 from sensor_sim.compute import Field, Value, Vec, rint
 from sensor_sim.lidar.firing import FiringTable, wrapped_deg
-from sensor_sim.lidar.scan import LidarScan
+from sensor_sim.lidar.output.scan import LidarScan
 from sensor_sim.rig.settings import frame_name
 from sensor_sim.rig.values import flag, one_of, setting
 from sensor_sim.wire import beams

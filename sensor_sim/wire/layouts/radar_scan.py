@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from sensor_sim.engine.products import Product
 from sensor_sim.outputs import Scan
 from sensor_sim.sensors.model import Modality
-from sensor_sim.sensors.products import Product
 from sensor_sim.wire.encoder import CloudEncoder
 from sensor_sim.wire.messages import FOREIGN_TYPES, Cdr, header, serialize, with_elements
 from sensor_sim.wire.packer import Records

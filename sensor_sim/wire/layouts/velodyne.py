@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sensor_sim.compute import Field
-from sensor_sim.lidar.scan import LidarScan
+from sensor_sim.lidar.output.scan import LidarScan
 from sensor_sim.rig.values import flag, setting
 from sensor_sim.wire import beams
 from sensor_sim.wire.driver import TIMED, DriverEncoder, until_ns

@@ -1,0 +1,223 @@
+"""Discovery: which sensors a stage holds, what it asks of them, and what is wrong. Nothing here needs a device."""
+
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pxr import Usd
+
+from sensor_sim.engine.edit_listener import EditListener
+from sensor_sim.engine.profiles import shared_profile
+from sensor_sim.errors import SensorSimError, suggestion
+from sensor_sim.outputs import RenderVar
+from sensor_sim.outputs.channels import COUNTS
+from sensor_sim.registry import SENSOR_TYPES
+from sensor_sim.scene import Scene
+from sensor_sim.sensors.attributes import Authored
+from sensor_sim.sensors.model import Model, model_of
+
+_SOURCE = "PointCloud"
+
+
+@dataclass(eq=False)
+class Product:
+    """A RenderProduct that names sensors, or a sensor that none names."""
+
+    key: str
+    sensor_paths: tuple[str, ...] = ()  # the tiles, in order
+    tiles: tuple[Authored, ...] = ()  # what their prims say
+    targets: tuple[str, ...] = ()  # the prims that its relationships name, whether or not they exist
+    model: Model | None = None
+    profile: Any = None  # what runs: the last one accepted
+    accepted: Authored | None = None  # what `profile` was read from
+    render_vars: tuple[RenderVar, ...] = ()
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def runs(self) -> bool:
+        return self.profile is not None and any(not var.error_message for var in self.render_vars)
+
+    @property
+    def authored(self) -> Authored | None:
+        """What the first tile says, which supplies every attribute."""
+        return self.tiles[0] if self.tiles else None
+
+    def read_profile(self, authored: Authored) -> Any:
+        """The profile that `authored` would give this product. Raises SensorSimError."""
+        assert self.model is not None
+        profile = shared_profile(self.model, authored) if self.model.group_size else self.model.read(authored)
+        if self.model.check_tiles:
+            self.model.check_tiles(authored, profile, len(self.sensor_paths))
+        elif len(self.sensor_paths) > 1:
+            raise SensorSimError(f"{self.key}: a {self.model.name} cannot be tiled; give each sensor its own product")
+        if self.profile is not None and self.model.check_edit:
+            self.model.check_edit(authored, self.profile, profile)
+        return profile
+
+
+def find_products(
+    scene: Scene,
+    previous: Mapping[str, Product] | None = None,
+    listener: EditListener | None = None,
+    extra_channels: Set[str] = frozenset(),
+) -> dict[str, Product]:
+    """The stage's products by key, each with its errors and warnings.
+
+    A product whose attributes are invalid keeps the profile that it had in `previous`, and one that `listener` has
+    heard no edit of is the very same object. Each RenderVar also gets those of `extra_channels` that its model has.
+    """
+    stage, previous = scene.stage, previous or {}
+    snapshots, rewired = (listener.snapshots, listener.rewired) if listener else ({}, True)
+    # The scene's lists lag behind the stage while it refuses an edit.
+    for path in scene.sensor_paths:
+        prim = None if path in snapshots else stage.GetPrimAtPath(path)
+        if prim and prim.GetTypeName() in SENSOR_TYPES:
+            snapshots[path] = Authored.of(prim)
+    sensors = {path: snapshots[path] for path in scene.sensor_paths if path in snapshots}
+
+    def find(key: str) -> Product | None:
+        old = previous.get(key)
+        if old and old.tiles and (key in sensors or not rewired) and all(sensors.get(t.path) is t for t in old.tiles):
+            return old
+        product = _own_product(sensors[key]) if key in sensors else _render_product(stage.GetPrimAtPath(key), sensors)
+        if product and product.model:
+            _add_channels(product, product.model, extra_channels)
+            _read_attributes(product, old)
+        return product
+
+    products = {key: product for key in scene.product_paths if (product := find(key))}
+    served = (each for each in products.values() if any(var.source_name == _SOURCE for var in each.render_vars))
+    named = {path for product in served for path in product.sensor_paths}
+    return products | {path: product for path in sensors if path not in named and (product := find(path))}
+
+
+def _render_product(prim: Usd.Prim, sensors: Mapping[str, Authored]) -> Product | None:
+    """None if the prim is gone, or is a camera's."""
+    if not prim:
+        return None
+    stage, cameras, var_paths = prim.GetStage(), _targets(prim, "camera"), _targets(prim, "orderedVars")
+    if sensors.keys().isdisjoint(cameras) and _is_picture(prim, cameras):
+        return None
+    product = Product(prim.GetPath().pathString, targets=(*cameras, *var_paths))
+    if var_paths and all(_is_isaac_output(_value(stage.GetPrimAtPath(path), "sourceName")) for path in var_paths):
+        return product  # it gives nothing, and its sensor gets a product of its own
+    try:
+        _read_tiles(product, cameras, sensors)
+    except SensorSimError as error:
+        product.errors.append(str(error))
+        return product
+    product.render_vars = tuple(_render_var(product, stage, path) for path in var_paths)
+    if not any(var.source_name == _SOURCE for var in product.render_vars):
+        product.errors.append(f"{product.key}: orderedVars names no RenderVar whose sourceName is {_SOURCE}")
+    return product
+
+
+def _is_isaac_output(source_name: object) -> bool:
+    """Isaac Sim's sensor assets ask for these outputs, which ovrtx skips too. They are no mistake of the user's."""
+    return str(source_name).startswith(("GenericModelOutput", "RtxSensor"))
+
+
+def _add_channels(product: Product, model: Model, names: Set[str]) -> None:
+    known = model.channels + model.requested_channels
+    product.render_vars = tuple(
+        replace(var, channels=tuple(name for name in known if name in names or name in var.channels))
+        for var in product.render_vars
+    )
+
+
+def _targets(prim: Usd.Prim, name: str) -> list[str]:
+    relationship = prim.GetRelationship(name)
+    return [str(path) for path in relationship.GetForwardedTargets()] if relationship else []
+
+
+def _is_picture(product: Usd.Prim, cameras: list[str]) -> bool:
+    """Omniverse saves its viewport's product with every stage, but not that product's camera."""
+    at = product.GetStage().GetPrimAtPath
+    if all(_value(at(path), "sourceName") != _SOURCE for path in _targets(product, "orderedVars")):
+        return True
+    return bool(cameras) and all(at(path) and at(path).GetTypeName() == "Camera" for path in cameras)
+
+
+def _read_tiles(product: Product, cameras: list[str], sensors: Mapping[str, Authored]) -> None:
+    if not cameras:
+        raise SensorSimError(f"{product.key}: its camera relationship names no sensor")
+    for path in cameras:
+        if path not in sensors:
+            raise SensorSimError(f"{product.key}: its camera {path} is not an active OmniLidar or OmniRadar prim")
+    tiles = tuple(sensors[path] for path in cameras)
+    model = model_of(tiles[0])
+    for tile in tiles:
+        if model_of(tile) is not model:
+            raise SensorSimError(f"{product.key}: {tile.path} is not a {model.name}, as its first sensor is")
+    product.sensor_paths, product.tiles, product.model = tuple(cameras), tiles, model
+
+
+def _own_product(authored: Authored) -> Product:
+    model = model_of(authored)
+    product = Product(authored.path, (authored.path,), (authored,), model=model)
+    names = _names(authored.values.get("sensorSim:channels")) or model.channels
+    product.render_vars = (_point_cloud(product, f"{authored.path}/{_SOURCE}", names),)
+    return product
+
+
+def _render_var(product: Product, stage: Usd.Stage, path: str) -> RenderVar:
+    prim = stage.GetPrimAtPath(path)
+    source_name = _value(prim, "sourceName") or ""
+    if source_name == _SOURCE:
+        return _point_cloud(product, path, _names(_value(prim, "channels")))
+    cause = f"its sourceName is {source_name!r}, but a sensor gives only {_SOURCE}" if prim else "there is no such prim"
+    if _is_isaac_output(source_name):
+        return RenderVar(path, str(source_name), (), f"RenderVar {path}: {cause}")
+    return _refused(product, path, str(source_name), cause)
+
+
+def _value(prim: Usd.Prim, name: str) -> Any:
+    return prim.GetAttribute(name).Get() if prim and prim.HasAttribute(name) else None
+
+
+def _names(value: Any) -> list[str]:
+    if value is None:
+        return []
+    is_list = hasattr(value, "__len__") and not isinstance(value, str)
+    return [str(name) for name in (value if is_list else [value])]
+
+
+def _point_cloud(product: Product, path: str, names: Iterable[str]) -> RenderVar:
+    model, wanted = product.model, set(names)
+    assert model is not None
+    known = model.channels + model.requested_channels
+    for name in sorted(wanted.difference(known, COUNTS)):
+        product.warnings.append(f"{path}: a {model.name} has no channel {name!r}{suggestion(name, known)}")
+    if model.empty_selects_all and wanted.isdisjoint(known):
+        if wanted:
+            return _refused(product, path, _SOURCE, f"channels must be empty or name one of {', '.join(known)}")
+        wanted.update(model.channels)
+    return RenderVar(path, _SOURCE, tuple(name for name in known if name in wanted or name == "Flags"))
+
+
+def _refused(product: Product, path: str, source_name: str, cause: str) -> RenderVar:
+    product.errors.append(f"RenderVar {path}: {cause}")
+    return RenderVar(path, source_name, (), product.errors[-1])
+
+
+def _read_attributes(product: Product, previous: Product | None) -> None:
+    authored, model = product.authored, product.model
+    assert authored is not None
+    assert model is not None
+    known = model.attributes(authored)
+    for name in sorted(authored.values.keys() - known.keys()):
+        product.warnings.append(f"{authored.path}: a {model.name} has no attribute {name}{suggestion(name, known)}")
+    product.warnings += model.warnings(authored)
+    for name in authored.animated:
+        product.warnings.append(f"{authored.path}: {name} is animated, but a sensor takes only its first keyframe")
+
+    if previous and previous.model is model and previous.sensor_paths == product.sensor_paths:
+        product.profile, product.accepted = previous.profile, previous.accepted
+    if product.accepted is authored:
+        return
+    try:
+        product.profile, product.accepted = product.read_profile(authored), authored
+    except SensorSimError as error:
+        outcome = "it is silent until this is corrected" if product.profile is None else "it keeps its last settings"
+        product.errors.append(f"{error}; {outcome}")

@@ -1,0 +1,1 @@
+"""From the records of a scan to its tensors and params."""

@@ -1,0 +1,1 @@
+"""ovrtx's wpm lidar: its attributes, and how they become a profile and firing tables."""

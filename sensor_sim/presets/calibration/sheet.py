@@ -1,0 +1,100 @@
+"""CSV files as vendors and spreadsheets write them."""
+
+import csv
+import re
+import reprlib
+import unicodedata
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensor_sim.errors import SensorSimError
+from sensor_sim.presets.calibration.values import number, whole
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN_LINES = 50
+_MAX_COLUMNS = 64
+_TWO_NUMBERS = re.compile(rf'\d[" ]*[{_DELIMITERS}][-+\N{{MINUS SIGN}}." ]*\d')  # side by side, as in a row of data
+# A comment, which a spreadsheet's #N/A or #REF! is not, or the checksum that ends some Hesai files.
+_NOT_DATA = re.compile("#(?!N/A|[A-Z/0]+[!?])|[0-9a-fA-F]{32,}$")
+
+
+class Sheet:
+    """The cells under a header, whose titles are in lower case. Blank rows and `#` comments are left out."""
+
+    def __init__(self, lines: list[str], header_line: int, delimiter: str, titles: list[str]) -> None:
+        self.titles = titles
+        self.lines: list[int] = []  # of each row
+        self._cells: list[str] = []  # row after row: a list for each of a million rows would be slow
+        width = len(titles)
+        reader = csv.reader(islice(lines, header_line, None), delimiter=delimiter, skipinitialspace=True)
+        for row in reader:
+            if not (text := "".join(row).strip()) or _NOT_DATA.match(row[0]):
+                continue
+            line = header_line + reader.line_num
+            if len(row) != width:
+                if "".join(row[width:]).strip():
+                    hint = "; quote decimal commas or write points" if delimiter == "," else ""
+                    raise SensorSimError(f"line {line} has {len(row)} cells and the header has {width}{hint}")
+                row = (row + [""] * width)[:width]
+            if self.lines or re.search(r"\d", text):
+                self.lines.append(line)
+                self._cells += row
+            else:  # units, in a row of their own
+                self.titles = [f"{title} {unit.lower()}".strip() for title, unit in zip(self.titles, row, strict=True)]
+
+    @classmethod
+    def read(cls, path: Path, is_header: Callable[[list[str]], bool]) -> "Sheet | None":
+        """None when no line near the top is the header."""
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        lines = unicodedata.normalize("NFKC", text).split("\n")  # no-break spaces and full-width digits become plain
+        if "\0" in lines[0]:
+            raise SensorSimError("it is not UTF-8 text; save it as CSV UTF-8")
+        header = None  # the last line before the numbers that looks like one, since a title may look like one too
+        for line_number, line in enumerate(lines[:_HEADER_WITHIN_LINES], 1):
+            if header and _TWO_NUMBERS.search(line):
+                break
+            for delimiter in _DELIMITERS:
+                titles = [cell.strip(' "').lower() for cell in next(csv.reader([line], delimiter=delimiter), [])]
+                if len(titles) > 1 and is_header(titles):
+                    header = line_number, delimiter, titles[: max(n for n, title in enumerate(titles, 1) if title)]
+        if header and len(header[2]) > _MAX_COLUMNS:
+            raise SensorSimError(f"it has {len(header[2])} columns; the limit is {_MAX_COLUMNS}")
+        return cls(lines, *header) if header else None
+
+    def row(self, index: int) -> list[str]:
+        width = len(self.titles)
+        return [cell.strip() for cell in self._cells[index * width : (index + 1) * width]]
+
+    def find(self, *words: str) -> int:
+        """The one column whose title has any of the words."""
+        found = columns_with(self.titles, *words)
+        if len(found) != 1:
+            raise SensorSimError(f"it needs one {words[0]} column, and its header is {reprlib.repr(self.titles)}")
+        return found[0]
+
+    def numbers(self, column: int) -> NDArray[np.float64]:
+        with suppress(ValueError):  # plain numbers are read at once
+            if np.isfinite(plain := np.array(self._cells[column :: len(self.titles)], float)).all():
+                return plain
+        return np.array(self._converted(column, number), float)
+
+    def wholes(self, column: int) -> NDArray[np.int64]:
+        return np.array(self._converted(column, whole), np.int64)
+
+    def degrees(self, word: str) -> NDArray[np.float64]:
+        column = self.find(word)
+        in_radians = re.search(r"(?<![a-z])rad", self.titles[column])
+        return np.degrees(self.numbers(column)) if in_radians else self.numbers(column)
+
+    def _converted(self, column: int, convert: Callable[[str, str], float]) -> list[float]:
+        cells = zip(self.lines, self._cells[column :: len(self.titles)], strict=True)
+        return [convert(cell.strip(), f"{self.titles[column]} on line {line}") for line, cell in cells]
+
+
+def columns_with(titles: list[str], *words: str) -> list[int]:
+    return [column for column, title in enumerate(titles) if any(word in title for word in words)]

@@ -1,0 +1,1 @@
+"""Time codes and transforms: chains of links that keyframes, edits or outside sources move."""

@@ -1,0 +1,207 @@
+"""Opening a stage, its units and axes, and what is wrong with it."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pxr import Gf, Pcp, Sdf, Usd, UsdGeom, UsdShade, UsdUtils
+
+from sensor_sim.errors import SensorSimError, listed
+from sensor_sim.files import expand_user
+from sensor_sim.scene.usd.layers import Relocate, UnreadableError, open_private_stage, usd_path, without_owner
+from sensor_sim.uris import OR_SKIP, by_remedy, not_found
+
+# These composition errors lose prims; the others only lose an opinion.
+_LOSSES = {
+    Pcp.ErrorType_ArcCycle,
+    Pcp.ErrorType_SublayerCycle,
+    Pcp.ErrorType_InvalidAssetPath,
+    Pcp.ErrorType_InvalidSublayerPath,
+    Pcp.ErrorType_InvalidPrimPath,
+    Pcp.ErrorType_UnresolvedPrimPath,
+    Pcp.ErrorType_IndexCapacityExceeded,
+    Pcp.ErrorType_ArcCapacityExceeded,
+    Pcp.ErrorType_ArcNamespaceDepthCapacityExceeded,
+}
+_MATERIALX = re.compile(r"[^@]*@([^@]*\.mtlx\]?)@")  # the first asset that an error names
+# An asset that is absent, not one that is unreadable, and the layer that names it.
+_NO_FILE = re.compile(r"Could not \w+ \w+ @(.*?)@ (?:for \w+ introduced by|of layer) @(.*?)@(?:<[^>]*>\.|; skipping\.)")
+_NO_PRIM = re.compile(r"Unresolved \w+ prim path @(.*?)@<(.*?)> introduced by .*")
+_SKIPS_MISSING = "sensorSim:skipMissingAssets"  # in the session layer's custom data
+
+FAR = 1e15  # a length beyond this is as useless as an infinite one, and its square would overflow
+
+
+class Problem(NamedTuple):
+    """Something about a prim that the user should know. An error stops the stage from loading."""
+
+    path: str
+    message: str
+    error: bool = False
+    other_paths: tuple[str, ...] = ()  # of the prims that have the same problem
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}"
+
+
+class UnusableError(Exception):
+    """A prim's data cannot be simulated, so the prim is skipped. The message says why."""
+
+
+def open_stage(source: Usd.Stage | str | os.PathLike[str], relocate: Relocate | None = None) -> Usd.Stage:
+    """A private stage of a USD file as it is now, with every payload loaded. A stage is returned as it is."""
+    if isinstance(source, Usd.Stage):
+        return source
+    path = expand_user(source)
+    if not path.is_file():
+        raise SensorSimError(f"stage {path} {'is not a file' if path.exists() else 'does not exist'}")
+    if not path.stat().st_size:
+        raise SensorSimError(f"stage {path} is an empty file")
+    if not Usd.Stage.IsSupportedFile(usd_path(path)):
+        raise SensorSimError(f"stage {path} is not USD: convert it to .usd, .usda, .usdc or .usdz")
+    try:
+        with quietly():  # `composition_problems` says the same, better
+            return open_private_stage(usd_path(path), relocate)
+    except UnreadableError as error:
+        raise SensorSimError(f"stage {path} cannot be read as USD: {_one_line(str(error))}") from None
+    except UnicodeDecodeError:  # USD's message quotes the file's bytes
+        raise SensorSimError(f"stage {path} cannot be read as USD: it is damaged, or not UTF-8 text") from None
+
+
+def editable(prim: Usd.Prim) -> Usd.Prim:
+    """The same prim, after the USD instances that hold it have been made ordinary prims."""
+    stage, path = prim.GetStage(), prim.GetPath()
+    for prefix in path.GetPrefixes():
+        if (ancestor := stage.GetPrimAtPath(prefix)).IsInstance():
+            ancestor.SetInstanceable(False)
+    return stage.GetPrimAtPath(path)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Keeps USD's own warnings off the terminal."""
+    listener = UsdUtils.CoalescingDiagnosticDelegate()
+    try:
+        yield
+    finally:
+        del listener
+
+
+def composition_problems(stage: Usd.Stage) -> list[Problem]:
+    """Layers, references and payloads that could not be composed. Those with one cause are one problem."""
+    problems = []
+    files: dict[str, dict[str, str]] = {}  # by missing asset, then by the prim that needs it: the layer that names it
+    prims: dict[str, dict[str, str]] = {}  # by layer, then by the prim that references it: the prim that it lacks
+    spellings = cache(_spellings)
+    for error in stage.GetCompositionErrors():
+        path, text = str(error.rootSite.path), str(error).strip()
+        message = _one_line(text)
+        if looks := _MATERIALX.match(message):  # pip's USD reads none of these, and they hold no geometry
+            problems.append(Problem(path, f"the MaterialX file {looks[1]} is not read; only its colours are lost"))
+        elif file := _NO_FILE.fullmatch(text):
+            files.setdefault(spellings(file[2]).get(file[1], file[1]), {})[path] = _file_name(file[2])
+        elif prim := _NO_PRIM.fullmatch(message):
+            prims.setdefault(prim[1], {})[path] = prim[2]
+        elif error.errorType != Pcp.ErrorType_MutedAssetPath:
+            problems.append(Problem(path, message, error.errorType in _LOSSES))
+
+    for remedy, assets in by_remedy(files).items():
+        uses = {asset: [f"{path} in {layer}" for path, layer in files[asset].items()] for asset in assets}
+        problems.append(_shared(stage, [path for asset in assets for path in files[asset]], not_found(uses, remedy)))
+    for layer, lacking in prims.items():
+        names = listed(dict.fromkeys(lacking.values()))
+        problems.append(_shared(stage, list(lacking), f"{layer} lacks prims that are referenced: {names}."))
+    return [problem._replace(error=False) for problem in problems] if _skips_missing(stage) else problems
+
+
+def skip_missing_parts(stage: Usd.Stage) -> None:
+    """Makes warnings of the stage's composition errors, so that it runs with what it has."""
+    stage.GetSessionLayer().customLayerData |= {_SKIPS_MISSING: True}
+
+
+def _spellings(identifier: str) -> dict[str, str]:
+    """The assets that a layer names, by the paths in USD's messages, which mangle URLs."""
+    layer = Sdf.Layer.Find(identifier)
+    assets = filter(None, layer.GetCompositionAssetDependencies()) if layer else ()
+    return {Sdf.ComputeAssetPathRelativeToLayer(layer, asset): asset for asset in assets}
+
+
+def _file_name(identifier: str) -> str:
+    return Sdf.Layer.SplitIdentifier(identifier)[0].rpartition("/")[2]
+
+
+def _skips_missing(stage: Usd.Stage) -> bool:
+    return bool(stage.GetSessionLayer()) and _SKIPS_MISSING in stage.GetSessionLayer().customLayerData
+
+
+def _shared(stage: Usd.Stage, paths: list[str], message: str) -> Problem:
+    """One problem of several prims. It is no error if they are only materials."""
+    prims = map(stage.GetPrimAtPath, paths)
+    is_error = not (_skips_missing(stage) or all(prim and prim.IsA(UsdShade.NodeGraph) for prim in prims))
+    return Problem(paths[0], f"{message} {OR_SKIP}" if is_error else message, is_error, tuple(paths[1:]))
+
+
+def unit_problems(stage: Usd.Stage) -> list[Problem]:
+    """Units and axes that the stage leaves to USD's defaults, which are seldom what a roboticist means."""
+    defaults = {"metersPerUnit": "its lengths as centimetres", "upAxis": f"{UsdGeom.GetFallbackUpAxis()} as up"}
+    problems = [
+        Problem("/", f"the stage does not set {name}, so USD takes {meaning}")
+        for name, meaning in defaults.items()
+        if not stage.HasAuthoredMetadata(name)
+    ]
+    if (axis := UsdGeom.GetStageUpAxis(stage)) not in ("Y", "Z"):
+        problems.append(Problem("/", f"upAxis is {axis!r}, not 'Y' or 'Z', so {_up_axis(stage)} is taken as up"))
+    return problems
+
+
+def _up_axis(stage: Usd.Stage) -> str:
+    return "Y" if UsdGeom.GetStageUpAxis(stage) in ("Y", "y") else "Z"
+
+
+def stage_axes(stage: Usd.Stage) -> NDArray[np.float64]:
+    """The rotation from the stage's axes to the world's, where Z is up."""
+    if _up_axis(stage) == "Y":
+        return np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])
+    return np.eye(3)
+
+
+def stage_to_world(stage: Usd.Stage) -> Gf.Matrix4d:
+    metres = UsdGeom.GetStageMetersPerUnit(stage)
+    if not 0 < metres < np.inf:
+        raise SensorSimError(f"the stage's metersPerUnit is {metres}; it must be positive")
+    return Gf.Matrix4d(Gf.Matrix3d(*(metres * stage_axes(stage).T).ravel()), Gf.Vec3d(0))
+
+
+def read_array(attribute: Usd.Attribute, code: float, dtype: Any, width: int = 0) -> NDArray[Any]:
+    """An array attribute as [n] or [n, width], with no copy if it has that type. It is empty if it has no value."""
+    value = attribute.Get(code) if attribute else None
+    tail = (width,) if width else ()
+    if value is None:
+        return np.empty((0, *tail), dtype)
+    array = np.asarray(value)
+    if (
+        array.dtype.kind not in ("iuf" if np.dtype(dtype).kind == "f" else "iu")
+        or array.ndim == 0
+        or array.shape[1:] != tail
+    ):
+        raise UnusableError(f"{attribute.GetName()} has the wrong type")
+    return array.astype(dtype, copy=False)
+
+
+def sample_codes(*attributes: Usd.Attribute) -> NDArray[np.float64]:
+    """The time codes at which any of these attributes has a sample, in order."""
+    return np.array(Usd.Attribute.GetUnionedTimeSamples([attribute for attribute in attributes if attribute]))
+
+
+def just_after(code: float) -> float:
+    """When to ask for a sample that is held. At its own code, rounding in a layer's offset may give the one before."""
+    return code + 1e-9 + abs(code) * 1e-14
+
+
+def _one_line(text: str) -> str:
+    return re.sub(r"\s+", " ", without_owner(text)).strip()
