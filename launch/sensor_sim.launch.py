@@ -16,7 +16,9 @@ from sensor_sim.ros.launching import stop_on_sigterm
 
 # Each is the node's parameter of the same name. Left empty, it comes from params_file or is the default.
 PARAMETERS = {
-    "stage": "The USD stage",
+    "stage": "The world: USD, SDF, URDF, MJCF, a mesh or a map",
+    "asset_roots": "Where the world's assets are: FOLDER or PREFIX=FOLDER. Give several in params_file",
+    "skip_missing_assets": "Run without the geometry that is not found",
     "device": "auto, cpu, cuda or cuda:N",
     "clock": "external (follow /clock), internal (publish it), step or wall",
     "real_time_factor": "Speed of the internal clock; 0 is flat out",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pxr import Sdf, Usd
+from pxr import Sdf
 
 from sensor_sim.batch.bodies import Bodies, ModelBodies, PrimBodies
 from sensor_sim.batch.body_models import Material, Model
@@ -18,10 +18,11 @@ from sensor_sim.batch.sensors import Sensors
 from sensor_sim.compute import random_key
 from sensor_sim.engine import Engine, locked, name_set, reporting_memory
 from sensor_sim.errors import SensorSimError, listed
+from sensor_sim.importers import World, open_world
+from sensor_sim.importers.locate import AssetRoots
 from sensor_sim.outputs import StepResult
 from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.rig import Rig
-from sensor_sim.scene import open_stage
 from sensor_sim.sensors.batching import BatchSetup
 
 logger = logging.getLogger(__name__)
@@ -32,13 +33,13 @@ _KEY_MIXER = np.uint64(0xD1342543DE82EF95)  # spreads the sensors' numbers over 
 class Simulator(Engine):
     """Runs the lidars and radars of a world: those of its stage, of a rig, and of `add_sensors`.
 
-    `stage` is a USD file, a `Usd.Stage`, or None for an empty world. `rig` is a parameter file or a dict, whose
-    `device`, `seed` and `products` hold unless they are given here. The other arguments are those of `Engine`.
+    `stage` is a world's file, a `Usd.Stage`, or None for an empty world. `rig` is a parameter file or a dict, whose
+    settings hold unless they are given here. The other arguments are those of `Engine` and `open_world`.
     """
 
     def __init__(
         self,
-        stage: str | os.PathLike[str] | Usd.Stage | None = None,
+        stage: World | None = None,
         device: str | None = None,
         seed: int | None = None,
         products: Iterable[str] | None = None,
@@ -47,14 +48,17 @@ class Simulator(Engine):
         lazy_outputs: bool = False,
         extra_channels: Iterable[str] = (),
         rig: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        asset_roots: AssetRoots = (),
+        skip_missing_assets: bool = False,
     ) -> None:
         self._batches: list[Sensors] = []
         self._posed: list[Posed] = []  # each batch that has poses of its own
         self._sensor_count, self._said_no_sensor = 0, False
-        opened = empty_stage() if stage is None else open_stage(stage)
         self.rig, self._has_rig = Rig.read({} if rig is None else rig), rig is not None
-        self.rig.mount(opened)
         options = self.rig.options
+        roots, skips = asset_roots or options.asset_roots, skip_missing_assets or options.skip_missing_assets
+        opened = empty_stage() if stage is None else open_world(stage, roots, skips)
+        self.rig.mount(opened)
         super().__init__(
             opened,
             options.device if device is None else device,

@@ -14,11 +14,12 @@ from sensor_sim.demo import STREET
 from sensor_sim.engine.products import Product, find_products
 from sensor_sim.errors import SensorSimError
 from sensor_sim.files import expand_user
+from sensor_sim.importers import MissingAssetsError
 from sensor_sim.rig import Rig
 from sensor_sim.rig.node_settings import qos_overrides
 from sensor_sim.rigid import Floats
 from sensor_sim.runner import RunConfig, Runner
-from sensor_sim.scene import Scene, open_stage
+from sensor_sim.scene import Scene
 from sensor_sim.scene.arrays import Mesh
 from sensor_sim.scene.content.rows import bounds, boxes_of
 from sensor_sim.sensors.attributes import Authored
@@ -101,11 +102,13 @@ def _try_to_run(config: RunConfig, start_s: float, errors: list[str]) -> tuple[S
             runner.check_poses((start_ns, max(start_ns, recorded[1] if recorded else 0)))
         runner.first_scans(start_ns)
     except SensorSimError as refusal:  # the stage is still reported, with all its problems and not only the first
-        stage, rig = open_stage(config.parameters["stage"]), Rig(config.parameters)
-        rig.mount(stage)
+        rig = Rig(config.parameters)
+        stage = rig.open(config.parameters["stage"], strict=False)
+        if not isinstance(refusal, MissingAssetsError):  # a sensor's parent may be among what is missing
+            rig.mount(stage)
         scene = Scene(stage, strict=False)
         if not any(problem.error for problem in scene.problems):
-            errors.append(str(refusal))
+            errors += str(refusal).splitlines()
         return scene, rig, 0
     return runner.sim.scene, runner.rig, start_ns
 

@@ -30,7 +30,7 @@ def namespace(word: str) -> str:
 
 
 def add_offline_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("stage", help="a USD file, or `demo` for the bundled street")
+    parser.add_argument("stage", help="a world (USD, SDF, URDF, MJCF, a mesh or a map), or `demo` for our street")
     add_parameter_arguments(parser)
     parser.add_argument("--seed", help="of all noise")
     parser.add_argument("--poses", metavar="PATH", help="a TUM trajectory file or a bag; its stamps are kept")
@@ -43,6 +43,6 @@ def offline_config(arguments: argparse.Namespace) -> RunConfig:
     is_demo = arguments.stage == "demo"
     parameters = {"loop": is_demo} | merge_parameters(assignments(arguments), namespace=arguments.namespace)
     parameters |= {name: value for name in ("device", "seed") if (value := getattr(arguments, name))}
-    stage = STREET if is_demo else expand_user(arguments.stage).absolute()
+    given = arguments.stage if "://" in arguments.stage else expand_user(arguments.stage).absolute()
     poses = str(expand_user(arguments.poses).absolute()) if arguments.poses else ""
-    return RunConfig({**parameters, "stage": str(stage)}, arguments.namespace, poses)
+    return RunConfig({**parameters, "stage": str(STREET if is_demo else given)}, arguments.namespace, poses)

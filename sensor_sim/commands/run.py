@@ -8,7 +8,7 @@ from sensor_sim.ros.process import run_node
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("stage", nargs="?", help="the USD stage, unless the parameter `stage` names it")
+    parser.add_argument("stage", nargs="?", help="the world, unless the parameter `stage` names it")
     add_node_arguments(parser)
 
 

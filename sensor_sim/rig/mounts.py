@@ -12,7 +12,7 @@ from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.rig.settings import SensorSettings
 from sensor_sim.rigid import Floats
 from sensor_sim.scene.transforms.matrices import unscaled
-from sensor_sim.scene.usd.stage import open_stage, stage_axes
+from sensor_sim.scene.usd.stage import editable, open_stage, stage_axes
 from sensor_sim.sensors.attributes import Authored
 from sensor_sim.sensors.model import model_of
 from sensor_sim.sensors.reference import AXES, MOUNT_OP
@@ -33,15 +33,6 @@ def find_prim(stage: Usd.Stage, path: str, parameter: str) -> Usd.Prim:
         )
         raise SensorSimError(f"parameter {parameter}: the stage has no active prim '{path}'{hint}")
     return prim
-
-
-def editable(prim: Usd.Prim) -> Usd.Prim:
-    """The same prim, after the USD instances that hold it have been made ordinary prims."""
-    stage, path = prim.GetStage(), prim.GetPath()
-    for prefix in path.GetPrefixes():
-        if (ancestor := stage.GetPrimAtPath(prefix)).IsInstance():
-            ancestor.SetInstanceable(False)
-    return stage.GetPrimAtPath(path)
 
 
 def add_model(parent: Usd.Prim, name: str, settings: SensorSettings) -> Usd.Prim:

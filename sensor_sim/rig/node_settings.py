@@ -34,7 +34,7 @@ def new_path(value: Any) -> str:
 
 @dataclass(frozen=True)
 class NodeSettings:
-    stage: str = setting("", text, "The USD stage")
+    stage: str = setting("", text, "The world: USD, SDF, URDF, MJCF, a mesh or a map")
     clock: str = setting("external", one_of("external", "internal", "step", "wall"), "Where time comes from")
     real_time_factor: float = setting(1.0, not_negative, "Speed of the internal clock; 0 is flat out")
     max_lag: float = setting(2.0, not_negative, "Seconds behind the clock past which scans are skipped; 0 is never")

@@ -76,10 +76,21 @@ def _unwrap(origin: str, flat: Mapping[str, Any], node: str | None, namespace: s
 def located(name: str, value: Any, folder: Path) -> Any:
     """A parameter's value: as a full path if it names a file in `folder`."""
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if name.partition(".")[0] == "asset_roots":
+        return [_root(each, folder) for each in value] if isinstance(value, list | tuple) else _root(value, folder)
     if name.rpartition(".")[2] in PATH_SETTINGS and isinstance(value, str) and Path(value).suffix:
         beside = folder / expand_user(value.strip())
         return str(beside) if os.path.exists(beside) else value  # noqa: PTH110 (Path's raises for a long name)
     return value
+
+
+def _root(entry: Any, folder: Path) -> Any:
+    """FOLDER or PREFIX=FOLDER, with a full path if it is a folder in `folder`."""
+    if not entry or not isinstance(entry, str | os.PathLike):
+        return entry
+    prefix, equals, root = os.fspath(entry).rpartition("=")
+    beside = folder / expand_user(root.strip())
+    return f"{prefix}{equals}{beside}" if root and os.path.isdir(beside) else os.fspath(entry)  # noqa: PTH112
 
 
 def typed_parameter(word: str) -> tuple[str, Any]:

@@ -13,6 +13,7 @@ from sensor_sim import rigid
 from sensor_sim.engine import Engine
 from sensor_sim.engine.editing import author_attributes
 from sensor_sim.errors import SensorSimError, listed, suggestion
+from sensor_sim.importers import World, open_world
 from sensor_sim.rig import mounts
 from sensor_sim.rig.following import FollowedPrims
 from sensor_sim.rig.names import distinct_names, snake_case
@@ -24,7 +25,7 @@ from sensor_sim.rig.settings import Follow, SensorSettings, read_settings
 from sensor_sim.rig.trajectory import read_tum
 from sensor_sim.rig.values import fill
 from sensor_sim.rigid import Floats
-from sensor_sim.scene.usd.stage import open_stage
+from sensor_sim.scene.usd.stage import editable
 from sensor_sim.sensors.attributes import Attribute, Authored
 from sensor_sim.sensors.model import GROUND_TRUTH, model_of
 
@@ -92,14 +93,16 @@ class Rig:
         self.follows = (*(each for each in self.follows if each.key != follow.key), follow)
         self._open_source(follow)
 
+    def open(self, world: World, strict: bool = True) -> Usd.Stage:
+        """A world of any format, with its assets found as the rig says."""
+        return open_world(world, self.options.asset_roots, self.options.skip_missing_assets, strict)
+
     def mount(self, stage: Usd.Stage) -> None:
         """Adds the rig's sensors and overrides to the stage's session layer."""
         with Usd.EditContext(stage, stage.GetSessionLayer()):
             for follow in self.follows:
                 if follow.prim:
-                    self._follow(
-                        mounts.editable(mounts.find_prim(stage, follow.prim, f"follow.{follow.key}.prim")), follow
-                    )
+                    self._follow(editable(mounts.find_prim(stage, follow.prim, f"follow.{follow.key}.prim")), follow)
             for name in self._mounting_order():
                 self._add_sensor(stage, name, self.sensors[name])
             others = [name for name in self.sensors if not self.sensors[name].model]
@@ -114,9 +117,9 @@ class Rig:
                 _override(stage.GetPrimAtPath(paths[name]), name, self.sensors[name])
         self.poses.frames = tuple(dict.fromkeys(follow.tf_frame for follow in self.followed.values()))
 
-    def simulator(self, stage: "str | os.PathLike[str] | Usd.Stage") -> Engine:
+    def simulator(self, stage: World) -> Engine:
         """Mounts the rig, and starts a simulator whose prims follow `poses`."""
-        opened, options = open_stage(stage), self.options
+        opened, options = stage if isinstance(stage, Usd.Stage) else self.open(stage), self.options
         self.mount(opened)
         keys, extra = self.product_keys(opened), self.extra_channels
         sim = Engine(opened, options.device, options.seed, keys, lazy_outputs=True, extra_channels=extra)
@@ -228,9 +231,7 @@ class Rig:
         self._mounted[paths[0]] = name
         _override(stage.GetPrimAtPath(paths[0]), name, settings)
         if paths[0] != prim.GetPath():  # the rest of the asset is its housing
-            mounts.editable(stage.GetPrimAtPath(paths[0])).CreateRelationship("sensorSim:ignore").AddTarget(
-                prim.GetPath()
-            )
+            editable(stage.GetPrimAtPath(paths[0])).CreateRelationship("sensorSim:ignore").AddTarget(prim.GetPath())
         mounts.place(prim, mount, settings.model)
 
     def _carrier(self, stage: Usd.Stage, frame: str) -> Usd.Prim:
@@ -257,9 +258,9 @@ def _override(sensor: Usd.Prim, name: str, settings: SensorSettings) -> None:
     stage, path = sensor.GetStage(), sensor.GetPath()
     for ignored in settings.ignore:
         target = mounts.find_prim(stage, ignored, f"{name}.ignore").GetPath()
-        mounts.editable(stage.GetPrimAtPath(path)).CreateRelationship("sensorSim:ignore").AddTarget(target)
+        editable(stage.GetPrimAtPath(path)).CreateRelationship("sensorSim:ignore").AddTarget(target)
     if settings.attributes:
-        authored = Authored.of(mounts.editable(stage.GetPrimAtPath(path)))
+        authored = Authored.of(editable(stage.GetPrimAtPath(path)))
         edits = attribute_edits(name, authored, settings.attributes)
         edited = authored.edited(edits)
         model_of(edited).read(edited)

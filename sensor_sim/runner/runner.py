@@ -13,7 +13,6 @@ from sensor_sim.runner.config import RunConfig
 from sensor_sim.runner.logs import Throttle
 from sensor_sim.runner.needs import PoseNeeds
 from sensor_sim.runner.replay import replay
-from sensor_sim.scene import open_stage
 from sensor_sim.sensors.reference import Mount, PoseError
 from sensor_sim.sensors.schedule import NS_PER_S
 from sensor_sim.wire import Wire
@@ -33,7 +32,7 @@ class Runner:
             logger.warning("%s", listed(unknown.values(), "; "))
         if not self.settings.stage:
             raise SensorSimError("no stage is given: pass its path, or set the parameter `stage`")
-        stage = open_stage(self.settings.stage)
+        stage = self.rig.open(self.settings.stage)
         if config.poses:
             replay(Path(config.poses), self.rig, stage, config.namespace)
         self.sim = self.rig.simulator(stage)

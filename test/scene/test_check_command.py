@@ -50,9 +50,7 @@ def test_every_unresolved_layer_is_an_error_that_names_it(check):
     status, text = check(HEADER + 'def "A" (payload = @one.usda@) {}\ndef "B" (references = @two.usda@) {}')
     errors = [line for line in text.splitlines() if line.startswith("error")]
     assert status == 1
-    assert (
-        sorted("one.usda" in line for line in errors) == sorted("two.usda" in line for line in errors) == [False, True]
-    )
+    assert [("one.usda (/A" in line, "two.usda (/B" in line) for line in errors] == [(True, True)]  # one cause
 
 
 def test_invalid_sensors_and_products_are_errors(check):
