@@ -15,7 +15,7 @@ from sensor_sim.lidar.core import model as core
 from sensor_sim.lidar.core.attributes import CORE, SCHEMA, STATES
 from sensor_sim.lidar.core.settings import Settings
 from sensor_sim.presets.calibration import read_calibration
-from sensor_sim.presets.calibration.calibration import Calibration
+from sensor_sim.presets.calibration.sensor import Calibration
 from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.scene import open_stage
 from sensor_sim.sensors.attributes import Authored

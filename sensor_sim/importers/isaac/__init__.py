@@ -15,7 +15,7 @@ from sensor_sim.importers.isaac.stock import stock_lidar
 from sensor_sim.importers.locate import Locator
 from sensor_sim.presets.authoring import define_lidar
 from sensor_sim.presets.calibration import read_calibration
-from sensor_sim.presets.calibration.calibration import Calibration
+from sensor_sim.presets.calibration.sensor import Calibration
 from sensor_sim.scene.usd.layers import usd_path
 from sensor_sim.scene.usd.stage import editable, open_stage
 from sensor_sim.sensors.attributes import Authored

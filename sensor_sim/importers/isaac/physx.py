@@ -3,7 +3,7 @@
 import numpy as np
 from pxr import Usd
 
-from sensor_sim.presets.calibration.calibration import Calibration
+from sensor_sim.presets.calibration.sensor import Calibration
 from sensor_sim.presets.calibration.values import number
 
 # Those of Isaac Sim's schema. Angles are in degrees, and ranges are in metres whatever the stage's units.

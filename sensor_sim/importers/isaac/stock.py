@@ -6,7 +6,7 @@ import numpy as np
 
 from sensor_sim import presets
 from sensor_sim.lidar.core.attributes import STATES
-from sensor_sim.presets.calibration.calibration import Calibration
+from sensor_sim.presets.calibration.sensor import Calibration
 
 # By a name's letters and digits, less its vendor: their case and punctuation differ from release to release.
 _PRESETS = {
