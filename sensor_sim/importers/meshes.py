@@ -102,6 +102,7 @@ def _read_with_trimesh(path: Path) -> list[Submesh]:
     kind = path.suffix.lower()[1:]
     try:
         data, names = _plain_obj(read_text(path)) if kind == "obj" else (path.read_bytes(), [])
+        data = _plain_stl(data) if kind == "stl" else data
         resolver = _Beside(path.parent)
         load = partial(trimesh.load_scene, file_type=kind, resolver=resolver, process=False, split_objects=True)
         try:
@@ -127,6 +128,12 @@ def _read_with_trimesh(path: Path) -> list[Submesh]:
         for node, matrix, key in placed
         if key in meshes
     ]
+
+
+def _plain_stl(data: bytes) -> bytes:
+    """Binary STL without the padding that some exporters add, or else STL text in ASCII with plain line ends."""
+    size = 84 + 50 * int.from_bytes(data[80:84], "little")
+    return data[:size] if 84 < size <= len(data) else data.decode("ascii", "ignore").replace("\r", "\n").encode()
 
 
 def _plain_obj(text: str) -> tuple[bytes, list[str]]:

@@ -1,5 +1,6 @@
 """A Nav2 map as walls on a floor. A cell is a wall where map_server would publish it as occupied."""
 
+import re
 import warnings
 from pathlib import Path
 
@@ -29,7 +30,7 @@ class _MapFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
-            self._values = yaml.load(read_text(path).replace("\t", " "), yaml.BaseLoader)
+            self._values = yaml.load(re.sub("[\t\xa0]", " ", read_text(path)), yaml.BaseLoader)
         except (yaml.YAMLError, RecursionError) as error:
             raise SensorSimError(f"the map {path} is not YAML: {' '.join(str(error).split()):.300}") from None
         if not isinstance(self._values, dict) or "image" not in self._values:

@@ -15,7 +15,7 @@ from sensor_sim.errors import SensorSimError
 from sensor_sim.importers.locate import Locator
 from sensor_sim.importers.xml import Element, parse_xml, read_xml
 
-MOST_ELEMENTS = 100_000  # a few lines of macros can stand for billions
+MOST_ELEMENTS = 50_000  # a few lines of macros can stand for billions
 
 _lock = threading.Lock()  # the library keeps its state in globals
 

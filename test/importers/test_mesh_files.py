@@ -58,6 +58,15 @@ def test_a_mesh_is_a_world_in_metres_with_z_up(tmp_path, device, suffix):
     assert classes == ["crate"] * 3 or suffix == "glb"
 
 
+def test_stl_may_be_padded_or_in_any_encoding(tmp_path):
+    box = trimesh.creation.box()
+    text = box.export(file_type="stl_ascii").replace("solid", "solid Tür", 1).replace("\n", "\r")
+    for data in (box.export(file_type="stl") + bytes(7), text.encode("cp1252")):
+        (tmp_path / "a.stl").write_bytes(data)
+        (submesh,) = read_mesh(tmp_path / "a.stl").submeshes
+        assert (submesh.geometry.points[submesh.geometry.triangles] == box.triangles).all()
+
+
 def test_collada_has_its_units_nodes_and_up_axis(tmp_path, device):
     path = write(tmp_path, "tiles.DAE", COLLADA)
     low, high = read_mesh(path).submeshes
