@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from pxr import Sdf
 from sensor_sim.batch.bodies import Bodies, ModelBodies, PrimBodies
 from sensor_sim.batch.body_models import Material, Model
 from sensor_sim.batch.models import empty_stage, read_model
+from sensor_sim.batch.mujoco_bodies import Frames, MujocoBodies
 from sensor_sim.batch.posed import NO_WORLD, Posed, indices
 from sensor_sim.batch.rays import Rays
 from sensor_sim.batch.sensors import Sensors
@@ -23,6 +24,7 @@ from sensor_sim.importers.locate import AssetRoots
 from sensor_sim.outputs import StepResult
 from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.rig import Rig
+from sensor_sim.rigid import compose
 from sensor_sim.sensors.batching import BatchSetup
 
 logger = logging.getLogger(__name__)
@@ -97,7 +99,11 @@ class Simulator(Engine):
         self.wait_until_ready()
         name = "Rays" if isinstance(model, Rays) else str(model)
         start, offset = read_model(model, settings)
-        members = None
+        members, hides_body = None, True
+        if isinstance(on, Frames):
+            if body_indices is not None:
+                raise SensorSimError(f"{name}: each copy of a body or site carries one, so leave `body_indices` out")
+            on, body_indices, offset, hides_body = on.bodies, on.members, compose(on.offset, offset), on.hides_body
         if on is not None:
             if on not in self._posed or isinstance(on, Sensors):
                 raise SensorSimError(f"{name}: `on` must be bodies of this simulator, from add_bodies() or bodies()")
@@ -112,7 +118,7 @@ class Simulator(Engine):
         batch = Sensors(self, 1 if count is None else count, worlds, name, on)
         ridden = np.zeros(len(batch), np.int32)
         if members is not None:
-            batch.worlds, ridden = on.worlds[members], on.first_body + members
+            batch.worlds, ridden = on.worlds[members], (on.first_body + members) * hides_body
         viewers = np.column_stack([batch.worlds, ridden]) if ridden.any() or batch.worlds[0] != NO_WORLD else None
         numbers = np.arange(self._sensor_count, self._sensor_count + len(batch), dtype=np.uint64)
         seeds = numbers * _KEY_MIXER + np.uint64(random_key(self.seed, "batch"))
@@ -142,6 +148,20 @@ class Simulator(Engine):
         """
         self.wait_until_ready()
         self._posed.append(bodies := ModelBodies(self, model, count, worlds, scale, material, label))
+        return bodies
+
+    @locked
+    @reporting_memory()
+    def add_mujoco(
+        self, model: Any, count: int | None = None, worlds: Any = None, groups: Collection[int] | None = None
+    ) -> MujocoBodies:
+        """Add all the bodies of an `MjModel` or an MJCF file. They appear at their first `sync`.
+
+        With `count`, there are that many copies, and copy i is in world i, or in `worlds[i]`. `groups` are the geom
+        groups that rays see; by default they see all, as `mj_ray` does.
+        """
+        self.wait_until_ready()
+        self._posed.append(bodies := MujocoBodies(self, model, count, worlds, groups))
         return bodies
 
     @locked
