@@ -66,8 +66,9 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"  {title:<11}{text}")
     print("Sensors" if scene.sensor_paths else "Sensors: none")
     if not scene.sensor_paths:  # a world may be checked before it has a rig
-        has_rig = arguments.params_file or arguments.param or arguments.poses
-        (errors if has_rig else warnings).append(NO_SENSOR)
+        typed = [word for word in arguments.param if not word.startswith(("asset_roots", "skip_missing_assets"))]
+        has_rig = arguments.params_file or arguments.poses or typed
+        (errors if has_rig and not errors else warnings).append(NO_SENSOR)
     for sensor in scene.sensor_paths:
         for ignored in Authored.of(scene.stage.GetPrimAtPath(sensor)).ignored_paths:
             if not scene.stage.GetPrimAtPath(ignored):
