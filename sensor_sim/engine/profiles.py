@@ -9,7 +9,7 @@ import numpy as np
 from sensor_sim.sensors.attributes import Authored
 from sensor_sim.sensors.model import Model, Profile
 
-_OUTPUT_ONLY = "sensorSim:channels", "sensorSim:layout"
+_OUTPUT_ONLY = "sensorSim:channels", "sensorSim:layout", "sensorSim:topics", "sensorSim:frameId"
 
 _profiles: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 

@@ -16,6 +16,7 @@ from sensor_sim.sensors.schedule import Schedule
 MAX_BEAMS = 2**23  # in one scan of one sensor
 MAX_POINTS = 2**27  # beams x tiles x returns
 MAX_TIME_OFFSET_NS = 2**31 - 1
+FULL_SCALE_REFLECTIVITY = 2.55  # so that the core model's default scale gives reflectivity itself
 LIGHT_M_PER_NS = 0.299792458
 _PHOTONS_PER_W_NS_NM = 1e-18 / (6.62607015e-34 * 299792458)
 
@@ -51,6 +52,7 @@ class Optics:
     transmission_weight: float = 1
     grazing: float = 0  # a rough surface's diffuse return falls with the cosine no further than this
     visual: bool = False  # materials take their visual inputs into account
+    gazebo: bool = False  # every surface is opaque, and returns its laser_retro
     shaded: bool = False  # the angle of incidence is taken from authored normals
 
 

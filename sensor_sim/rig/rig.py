@@ -31,6 +31,7 @@ from sensor_sim.sensors.model import GROUND_TRUTH, model_of
 
 CARRIERS = "/SensorSimRig"  # holds a prim for each tf frame that sensors are mounted on
 STAGE_FRAME = "stage"
+_SETTINGS_TOO = "sensorSim:layout", "sensorSim:topics", "sensorSim:frameId"  # a rig has its own names for these
 
 
 class Rig:
@@ -72,9 +73,9 @@ class Rig:
     def settings(self, name: str) -> SensorSettings:
         return self.sensors.get(name) or SensorSettings()
 
-    def frame_of(self, name: str) -> str:
-        """A sensor's tf frame."""
-        return self.settings(name).frame_id or self.options.frame_prefix + name
+    def frame_of(self, name: str, declared: str = "") -> str:
+        """A sensor's tf frame. `declared` is the one that its prim names."""
+        return self.settings(name).frame_id or self.options.frame_prefix + (declared or name)
 
     def names(self, sensor_paths: Iterable[str]) -> dict[str, str]:
         """The ROS name of each of a stage's sensors, by path."""
@@ -147,7 +148,7 @@ class Rig:
         if not any(product.sensor_paths[:1] == (path,) for product in sim.products.values()):
             return {}
         rows = sim.attributes(path)
-        return {parameter_name(full): row for full, row in rows.items() if full != "sensorSim:layout"}
+        return {parameter_name(full): row for full, row in rows.items() if full not in _SETTINGS_TOO}
 
     def set_attributes(self, name: str, values: Mapping[str, Any]) -> None:
         """Retunes a running sensor, or raises the reason and changes nothing."""

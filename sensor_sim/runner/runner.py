@@ -73,7 +73,8 @@ class Runner:
         """Notes that a run starts at this time."""
         self._start_ns = time_ns
         self.rig.poses.begin(time_ns)
-        if not self.rig.options.loop and 0 < self.sim.scene.duration_ns <= time_ns - self._origin_ns:
+        scene = self.sim.scene
+        if not (self.rig.options.loop or scene.loops) and 0 < scene.duration_ns <= time_ns - self._origin_ns:
             message = "the clock reads %.0f s, so the stage's animation is over; set `loop`, or `stage_time_offset`"
             self._throttle.warn(message, time_ns / NS_PER_S)
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 Table = NDArray[Any]  # a structured array
 
 # The visual inputs are NaN where the material's shader gives no constant.
-SURFACE = np.dtype([("material_id", "u4"), ("visual_diffuse", "f4"), ("visual_roughness", "f4")])
+SURFACE = np.dtype([("material_id", "u4"), ("visual_diffuse", "f4"), ("visual_roughness", "f4"), ("laser_retro", "f4")])
 OPTICAL = np.dtype([(name, "f4") for name in ("diffuse", "specular", "roughness", "retro", "transmission")])
 RADIO = np.dtype([(name, "f4") for name in ("reflectance", "roughness_m", "slope", "diffuse", "transmittance")])
 
@@ -38,7 +38,7 @@ def material_id(base: str = "none", coating: str = "none", flags: Iterable[str] 
 
 def surfaces_of(material_ids: ArrayLike) -> Table:
     """Surface rows with these ids and no visual inputs."""
-    return np.array([(identifier, np.nan, np.nan) for identifier in np.ravel(material_ids)], SURFACE)
+    return np.array([(identifier, np.nan, np.nan, 0) for identifier in np.ravel(material_ids)], SURFACE)
 
 
 def optical(surfaces: Table, wavelength_nm: float, visual: bool = False) -> Table:
@@ -73,6 +73,7 @@ def optical(surfaces: Table, wavelength_nm: float, visual: bool = False) -> Tabl
     out["diffuse"][glossy] *= 1 - _CLEARCOAT["specular"]
 
     out["retro"][flags & FLAGS["retroreflective"] != 0] = _RETRO
+    np.maximum(out["retro"], np.minimum(surfaces["laser_retro"] / 100, _RETRO) - out["diffuse"], out=out["retro"])
     opened = (flags & FLAGS["visually_transparent"] != 0) & (out["transmission"] == 0)
     out["transmission"][opened] = _SEE_THROUGH * (1 - out["specular"][opened])
     out["diffuse"][opened] *= 1 - _SEE_THROUGH

@@ -85,6 +85,8 @@ class Scene:
         self._refuse_if_missing(self._composition)
         self._prototypes: set[Usd.Prim] = set()  # those whose native instances have been counted
         self._timeline = Timeline(self.stage.GetStartTimeCode(), self.stage.GetTimeCodesPerSecond())
+        self.loops = self.stage.GetRootLayer().customLayerData.get("sensorSim:loop") is True and self.duration_ns > 0
+        self._timeline = replace(self._timeline, loop_ns=self.duration_ns if self.loops else None)
         self._sampler = Sampler(backend or host())
         self._edits = Edits(self.stage)
         self._cache = StageCache(self.stage)
@@ -219,7 +221,8 @@ class Scene:
         return self._cache.drives.keys()
 
     def set_timeline(self, origin_ns: int = 0, loop_ns: int | None = None) -> None:
-        """The stage starts to play at `origin_ns`, and starts again every `loop_ns`."""
+        """The stage starts to play at `origin_ns`, and starts again every `loop_ns`, or as it ends if it `loops`."""
+        loop_ns = self.duration_ns if loop_ns is None and self.loops else loop_ns
         self._timeline = replace(self._timeline, origin_ns=int(origin_ns), loop_ns=loop_ns and int(loop_ns))
         self._changed()
 

@@ -32,7 +32,9 @@ OWN_TABLE = Table(
             tokens=("auto", *AXES),
         ),
         Attribute("channels", "token[]", (), "The channels of a sensor that no RenderProduct names; empty is all"),
-        Attribute("layout", "token", "native", "The point layout that the node publishes unless told another"),
+        Attribute("layout", "token", "native", "The point layouts that the node publishes unless told others"),
+        Attribute("topics", "token[]", (), "A topic for each of those layouts, unless a rig names others"),
+        Attribute("frameId", "token", "", "The sensor's tf frame, unless a rig names another"),
         Attribute(
             "keepHousing",
             "bool",

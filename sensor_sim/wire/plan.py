@@ -9,7 +9,9 @@ from sensor_sim.errors import SensorSimError, suggestion
 from sensor_sim.outputs import RenderVar
 from sensor_sim.rig import Rig
 from sensor_sim.rig.names import distinct_names
+from sensor_sim.rig.settings import topic_name
 from sensor_sim.rig.values import fill, setting_names
+from sensor_sim.sensors.attributes import Values
 from sensor_sim.sensors.model import Modality
 from sensor_sim.sensors.reference import OWN_TABLE, FrameOfReference
 from sensor_sim.wire.encoder import POINT_CLOUD, CloudEncoder, LayoutOptions, TopicBinding
@@ -45,8 +47,11 @@ class Planner:
     ) -> None:
         self._rig, self._names, self._packer = rig, names, packer
         self._first_products: dict[str, str] = {}
+        self._declared: dict[str, Values] = {}  # what each product's first sensor says of its own outputs
         outputs: dict[str, list[str]] = {}
         for key, product in stage_products.items():
+            if product.runs and product.accepted:
+                self._declared[product.sensor_paths[0]] = OWN_TABLE.read(product.accepted)
             for path in product.sensor_paths if product.runs else ():
                 self._first_products.setdefault(path, key)
                 outputs.setdefault(path, []).extend(_output_path(key, var) for var in product.render_vars)
@@ -58,7 +63,7 @@ class Planner:
         return self._names, self._first_products, self._output_names
 
     def frame_of(self, path: str) -> str:
-        return self._rig.frame_of(self._names[path])
+        return self._rig.frame_of(self._names[path], self._declared[path].frameId if path in self._declared else "")
 
     def plan(self, product: Product) -> Plan:
         lead, modality = product.sensor_paths[0], _modality(product)
@@ -129,11 +134,14 @@ class Planner:
 
     def _topics(self, product: Product, path: str) -> dict[type[Encoder], Topic]:
         """By layout. The first PointCloud2 is `points`, and each later one is named after its layout."""
-        given = () if self._suffix(product, path) else self._rig.settings(self._names[path]).topic
+        is_first, own_table = not self._suffix(product, path), self._declared.get(path)
+        given = self._rig.settings(self._names[path]).topic if is_first else ()
+        declared = dict(zip(own_table.layout.split(), own_table.topics, strict=False)) if is_first and own_table else {}
         topics: dict[type[Encoder], Topic] = {}
         for position, kind in enumerate(self._layouts(product, path)):
             is_later = any(other.topic_end == kind.topic_end for other in topics)
             own = f"{self._base(product, path)}/{kind.topic_end}" + f"_{kind.layout}" * is_later
+            own = _checked_topic(declared[kind.layout]) if kind.layout in declared else own
             topics[kind] = self._topic(path, given[position] if position < len(given) else own, kind.message_type)
         return topics
 
@@ -160,13 +168,21 @@ class Planner:
         )
         if not names:
             assert product.accepted is not None
-            further = (name for name, kind in known.items() if kind.is_default(product))
-            names = tuple(dict.fromkeys([OWN_TABLE.read(product.accepted).layout, *further]))
+            own = OWN_TABLE.read(product.accepted)
+            further = (name for name, kind in known.items() if not len(own.topics) and kind.is_default(product))
+            names = tuple(dict.fromkeys([*(own.layout.split() or [""]), *further]))
         for name in names:
             if name not in known:
                 hint = suggestion(name, known)
                 raise SensorSimError(f"its layout is '{name:.40}', but must be one of {', '.join(known)}{hint}")
         return [known[name] for name in names]
+
+
+def _checked_topic(name: str) -> str:
+    try:
+        return topic_name(str(name))
+    except ValueError as error:
+        raise SensorSimError(f"sensorSim:topics holds '{name:.80}', but {error}") from None
 
 
 def _modality(product: Product) -> Modality:

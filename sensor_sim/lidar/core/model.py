@@ -10,6 +10,7 @@ from sensor_sim.lidar.core.firing import Emitters, Rotary, SolidState, range_win
 from sensor_sim.lidar.core.settings import Settings, is_from_isaac
 from sensor_sim.lidar.delivery import CoreLidar
 from sensor_sim.lidar.profile import (
+    FULL_SCALE_REFLECTIVITY,
     LIGHT_M_PER_NS,
     Beam,
     Detector,
@@ -24,7 +25,6 @@ from sensor_sim.sensors.attributes import Authored, Values
 from sensor_sim.sensors.model import Modality, Model
 from sensor_sim.sensors.reference import Reference, read_axes
 
-_FULL_SCALE_REFLECTIVITY = 2.55  # so that the default scale gives reflectivity itself, as the wpm model does
 _MOST_SURFACES = 32
 _SHAPES: dict[str, Literal["ray", "gaussian", "uniform"]] = {
     "IDEALIZED": "ray",
@@ -119,6 +119,7 @@ def _optics(core: Values, own: Values) -> Optics:
         reflection_weight=core.reflectionPowerFraction,
         transmission_weight=core.transmissionPowerFraction,
         grazing=own.grazingReturn,
+        gazebo=own.gazeboSurfaces,
     )
 
 
@@ -132,7 +133,7 @@ def _detector(core: Values, own: Values) -> Detector:
         merge_m=_gap_m(core) if is_beam else 0,
         gap_m=_gap_m(core),
         strongest_first=is_beam or own.strongestReturns,
-        range_std_m=(core.rangeAccuracyM / 2, core.rangeAccuracyM / 2 / core.farRangeM),
+        range_std_m=(own.rangeNoiseM + core.rangeAccuracyM / 2, core.rangeAccuracyM / 2 / core.farRangeM),
     )
     # ovrtx normalises the reference target's range away, so its profiles see as far as they trace.
     normalised = core.intensityProcessing == "NORMALIZATION" and not is_beam and not own.ratedRange
@@ -142,7 +143,7 @@ def _detector(core: Values, own: Values) -> Detector:
 
 def _intensity(core: Values) -> IntensityMap:
     quantity = _QUANTITIES[core.intensityProcessing]
-    gain = 1 / _FULL_SCALE_REFLECTIVITY if quantity == "reflectivity" else 1
+    gain = 1 / FULL_SCALE_REFLECTIVITY if quantity == "reflectivity" else 1
     scale = core.intensityScalePercent / 100
     linear = IntensityMap(quantity, gain, scale, 255 / scale if scale else 0)
     if core.intensityMappingType not in ("NONLINEAR", "NONLINEAR_ENCODING_ONLY"):

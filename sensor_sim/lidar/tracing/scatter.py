@@ -6,10 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensor_sim.compute import Buffer, Value, bits_of, exp, formula, maximum, select
+from sensor_sim.lidar.profile import FULL_SCALE_REFLECTIVITY
 from sensor_sim.scene import materials
 
+BRIGHTEST_RETRO = 2000  # the greatest laser_retro that Gazebo reports
 _SMOOTH = 0.02  # the least RMS slope of a glint; a surface smoother than this also mirrors the ray
 _ROUGH = 0.5  # the RMS slope from which some of a surface's grain faces a grazing ray
+_FAINTEST = 1e-12  # a surface that returned nothing would be a miss
 
 
 class Response(NamedTuple):
@@ -34,6 +37,16 @@ def material_rows(surfaces: NDArray, wavelength_nm: float, visual: bool, grazing
     rows[: len(surfaces), :6] = np.column_stack(columns)
     rows.view(np.uint32)[: len(surfaces), 6] = surfaces["material_id"]
     rows[: len(surfaces), 7] = grazing * (optical["roughness"] >= _ROUGH)
+    return rows
+
+
+def gazebo_rows(surfaces: NDArray) -> NDArray[np.float32]:
+    """As `material_rows`, for opaque surfaces that return their `laser_retro` at any angle."""
+    plain = materials.surfaces_of(np.zeros(max(1, len(surfaces)), int))
+    rows = material_rows(plain, 905, visual=False, grazing=1)
+    share = np.maximum(surfaces["laser_retro"] / BRIGHTEST_RETRO, _FAINTEST)
+    rows[: len(surfaces), 0] = share * FULL_SCALE_REFLECTIVITY
+    rows.view(np.uint32)[: len(surfaces), 6] = surfaces["material_id"]
     return rows
 
 

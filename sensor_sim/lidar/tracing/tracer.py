@@ -14,7 +14,7 @@ from sensor_sim.lidar.profile import Beam, LidarProfile
 from sensor_sim.lidar.tracing import trace_kernel as kernels
 from sensor_sim.lidar.tracing.beams import DeviceTable, device_table
 from sensor_sim.lidar.tracing.echoes import MAX_LOBES, Receiver
-from sensor_sim.lidar.tracing.scatter import material_rows
+from sensor_sim.lidar.tracing.scatter import gazebo_rows, material_rows
 from sensor_sim.lidar.tracing.structs import UNFIRED_NS, PoseSamples, Records, Shift
 from sensor_sim.outputs.memory import Pool, TensorLayout, Tensors
 from sensor_sim.rigid import Floats
@@ -97,8 +97,11 @@ class Tracer:
         job, profile = self._job, self._profile
         if self._surfaces is not self._scene.surfaces:
             self._surfaces = self._scene.surfaces
-            rows = material_rows(
-                self._surfaces, profile.beam.wavelength_nm, profile.optics.visual, profile.optics.grazing
+            optics = profile.optics
+            rows = (
+                gazebo_rows(self._surfaces)
+                if optics.gazebo
+                else material_rows(self._surfaces, profile.beam.wavelength_nm, optics.visual, optics.grazing)
             )
             job.materials = self._pool.backend.upload(rows)
         job.knots_per_s = (knots.count - 1) * 1e9 / max(1, span_ns)

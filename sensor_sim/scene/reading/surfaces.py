@@ -21,7 +21,7 @@ _ROUGHNESS_INPUTS = ("roughness", "reflection_roughness_constant", "specular_rou
 _UNBOUND = ""
 
 _Run = tuple[str, ...]  # the materials of a gprim and of its subsets, which have consecutive rows
-_Surface = tuple[int, float, float]  # a row of `materials.SURFACE`
+_Surface = tuple[int, float, float, float]  # a row of `materials.SURFACE`
 
 
 class Palette:
@@ -33,7 +33,7 @@ class Palette:
         self._row_count = 1
         self._spare_rows: defaultdict[int, list[int]] = defaultdict(list)  # first rows, by the length of the run
         self._runs_of: PathMap[dict[_Run, None]] = PathMap()  # by material
-        self._read: dict[str, _Surface] = {_UNBOUND: (0, np.nan, np.nan)}
+        self._read: dict[str, _Surface] = {_UNBOUND: (0, np.nan, np.nan, 0)}
         self._outdated: dict[_Run, None] = {}
         self.problems: dict[str, list[Problem]] = {}  # by material
         self.problems_changed = False
@@ -121,7 +121,9 @@ class Palette:
                 problems.append(Problem(path, f"unknown attribute {name}; {_nearest(field, _VOCABULARY)}"))
         base, coating = ((labels[field] or ["none"])[0] for field in ("base", "coating"))
         colour, roughness = (self._shader_input(prim, names) for names in (_COLOUR_INPUTS, _ROUGHNESS_INPUTS))
-        return (materials.material_id(base, coating, labels["attributes"]), colour, roughness), problems
+        retro = prim.GetAttribute("sensorSim:laserRetro").Get(self._code)
+        retro = retro if isinstance(retro, int | float) and retro > 0 else 0
+        return (materials.material_id(base, coating, labels["attributes"]), colour, roughness, retro), problems
 
     def _words(self, prim: Usd.Prim, field: str) -> Iterator[str]:
         """A label's words: it may be a token, a string or an array of either."""
