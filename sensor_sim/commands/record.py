@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
 
 from sensor_sim.bag.cluster import connect, shared_batches
 from sensor_sim.bag.offline import TICK_NS, Batch, OfflineRun
@@ -59,7 +60,7 @@ def _write(batches: Iterable[Batch], path: Path, namespace: str, start_ns: int, 
     seen: set[Topic] = set()
     reached_ns, interval_s = start_ns, 0.1 if sys.stderr.isatty() else 10
     bar = tqdm(total=end_ns - start_ns, unit_scale=1e-9, bar_format=PROGRESS, mininterval=interval_s)
-    with bar, _stop_requests() as stop, BagWriter(path, namespace) as bag:
+    with bar, logging_redirect_tqdm(), _stop_requests() as stop, BagWriter(path, namespace) as bag:
         for batch in batches:
             for message in batch.messages:
                 bag.write(message)

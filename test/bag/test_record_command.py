@@ -118,6 +118,13 @@ def test_a_sensor_that_sees_nothing_is_named(record, caplog):
     assert "/Robot/Lidar: a scan has no valid point" in caplog.text
 
 
+def test_a_warning_does_not_run_on_from_the_progress_bar(record, capsys, monkeypatch):
+    monkeypatch.setattr("logging.root.handlers", [])  # so that the command sets up its own
+    record("--duration", "0.3", "-p", "lidar.farRangeM:=1")
+    (line,) = (line for line in capsys.readouterr().err.splitlines() if "no valid point" in line)
+    assert "%|" not in line
+
+
 def test_the_namespace_chooses_among_a_files_robots(record, tmp_path, capsys):
     text = "".join(f"/{name}/**:\n  ros__parameters: {{frame_prefix: {name}/}}\n" for name in ("one", "two"))
     (tmp_path / "fleet.yaml").write_text(text)
