@@ -5,6 +5,7 @@ import logging
 import math
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 from pxr import UsdGeom
@@ -94,10 +95,11 @@ def _try_to_run(config: RunConfig, start_s: float, errors: list[str]) -> tuple[S
     try:
         qos_overrides(config.parameters)
         for name in ("record", "rviz_view"):
-            if (path := getattr(config.settings, name)) and os.path.lexists(expand_user(path)):
-                errors.append(f"parameter {name}: {path} already exists, and the node does not overwrite it")
+            if (path := getattr(config.settings, name)) and (reason := _why_not_creatable(expand_user(path))):
+                errors.append(f"parameter {name}: {reason}")
         runner = Runner(config)
         errors += runner.errors
+        runner.check_node_topics()
         start_ns, recorded = runner.start_after(start_s), runner.needs.span_ns()
         if config.poses:  # without them, the node's poses are still to come
             runner.check_poses((start_ns, max(start_ns, recorded[1] if recorded else 0)))
@@ -112,6 +114,14 @@ def _try_to_run(config: RunConfig, start_s: float, errors: list[str]) -> tuple[S
             errors += str(refusal).splitlines()
         return scene, rig, 0
     return runner.sim.scene, runner.rig, start_ns
+
+
+def _why_not_creatable(path: Path) -> str:
+    if os.path.lexists(path):
+        return f"{path} already exists, and the node does not overwrite it"
+    above = next(each for each in path.absolute().parents if os.path.lexists(each))
+    is_open = above.is_dir() and os.access(above, os.W_OK | os.X_OK)
+    return "" if is_open else f"cannot create {path}, as {above} is not a folder that can be written"
 
 
 def _summary(scene: Scene, warnings: list[str]) -> Iterator[tuple[str, str]]:

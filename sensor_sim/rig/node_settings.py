@@ -10,11 +10,19 @@ from sensor_sim.rig.values import number, one_of, setting, setting_names, text, 
 
 LARGEST = 1e9  # of seconds, or of a factor
 ROS_PARAMETERS = ("use_sim_time", "start_type_description_service")  # every node has these
+
+
+def queue_depth(value: Any) -> int:
+    if whole(value) >= 2**31:
+        raise ValueError(f"it must be at most {2**31 - 1}")
+    return whole(value)
+
+
 QOS_POLICIES: dict[str, Callable[[Any], str | int]] = {
     "reliability": one_of("reliable", "best_effort", "best_available", "system_default"),
     "durability": one_of("volatile", "transient_local", "best_available", "system_default"),
     "history": one_of("keep_last", "keep_all", "system_default"),
-    "depth": whole,
+    "depth": queue_depth,
 }
 
 

@@ -17,11 +17,10 @@ from sensor_sim.ros.clocks import Clock, OwnClock
 from sensor_sim.runner.logs import Throttle
 from sensor_sim.runner.pacer import Pacer
 from sensor_sim.sensors.schedule import NS_PER_S
-from sensor_sim.wire.messages import CLOCK, Message, Topic
+from sensor_sim.wire.messages import CLOCK, DIAGNOSTICS, Message
 
 logger = logging.getLogger(__name__)
 
-DIAGNOSTICS = Topic("/diagnostics", "diagnostic_msgs/msg/DiagnosticArray")
 PERIOD_S = 1.0
 NO_CLOCK = (
     "waiting for /clock: nothing is published without it. Start the simulator or `ros2 bag play --clock`, "

@@ -11,9 +11,8 @@ from visualization_msgs.msg import Marker, MarkerArray
 
 from sensor_sim.scene.arrays import Instances, Mesh
 from sensor_sim.scene.content.implicits import tessellate
-from sensor_sim.wire.messages import CDR_START, LATCHED, Message, Topic
+from sensor_sim.wire.messages import CDR_START, MARKERS, Message
 
-MARKERS = Topic("scene", "visualization_msgs/msg/MarkerArray", LATCHED)
 # A MarkerArray up to its first marker's points, whose sizes depend on its two strings. CDR aligns as C does.
 # The fields: count, stamp, frame_id, ns, id, type and action, pose and scale, color, lifetime, frame_locked, count.
 BEFORE_POINTS = "@I iI I{}s I{}s 3i 10d 4f iI ? I"

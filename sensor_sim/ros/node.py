@@ -24,7 +24,7 @@ from sensor_sim.ros import diagnostics, transport
 from sensor_sim.ros.clocks import Clock, OwnClock, WallClock
 from sensor_sim.ros.lockstep import StepService
 from sensor_sim.ros.logs import RosHandler
-from sensor_sim.ros.markers import MARKERS, scene_markers
+from sensor_sim.ros.markers import scene_markers
 from sensor_sim.ros.parameters import SensorParameters, declare_settings
 from sensor_sim.ros.poses import SEARCH_S, PoseFeeds
 from sensor_sim.ros.topics import Publishers, subscribe
@@ -35,7 +35,7 @@ from sensor_sim.runner.logs import Throttle
 from sensor_sim.runner.pacer import Pacer
 from sensor_sim.scene.arrays import Instances
 from sensor_sim.sensors.schedule import NS_PER_S
-from sensor_sim.wire.messages import CLOCK, Message, Qos, Topic, clock_message
+from sensor_sim.wire.messages import CLOCK, DIAGNOSTICS, MARKERS, Message, Qos, Topic, clock_message
 
 if TYPE_CHECKING:
     from sensor_sim.ros.recorder import Recorder
@@ -87,6 +87,7 @@ class SensorSimNode:
 
         logger.info("loading %s; a first run also compiles its kernels", settings.stage or "the stage")
         self._runner = runner = Runner(config)
+        runner.check_node_topics()
         self.sim, self.rig, self.wire = runner.sim, runner.rig, runner.wire
         if not self.sim.scene.sensor_paths:
             logger.error("%s has no sensor: no active OmniLidar or OmniRadar prim, and none in the rig", settings.stage)
@@ -97,7 +98,7 @@ class SensorSimNode:
         names = {path: name for name, path in self.wire.sensors.items()}
         self._diagnostics = diagnostics.Diagnostics(self.node, self.sim, names, self.clock, self.pacer)
         SensorParameters(self.node, self.rig, self.wire.sensors, values, self._retune)
-        self._publishers.advertise([*self.wire.topics, diagnostics.DIAGNOSTICS])
+        self._publishers.advertise([*self.wire.topics, DIAGNOSTICS])
         self._markers_due = settings.marker_triangles > 0
         if self._markers_due:
             self._publishers.advertise([MARKERS])

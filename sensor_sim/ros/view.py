@@ -7,10 +7,10 @@ import yaml
 from rclpy.qos import ReliabilityPolicy
 
 from sensor_sim.rig import Rig
-from sensor_sim.ros.markers import MARKERS
 from sensor_sim.ros.topics import Publishers
 from sensor_sim.sensors.model import Modality
 from sensor_sim.wire import TopicBinding, Wire
+from sensor_sim.wire.messages import MARKERS
 
 DISPLAYABLE = ("PointCloud2", "LaserScan")
 FASTEST_MPS = 15  # the ends of the radar's colour scale
@@ -58,5 +58,6 @@ def write_view(path: Path, wire: Wire, rig: Rig, publishers: Publishers) -> None
         "Views": {"Current": camera},
     }
     panels = [{"Class": "rviz_common/Displays", "Name": "Displays"}]
+    path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("x") as file:
         yaml.safe_dump({"Panels": panels, "Visualization Manager": manager}, file, sort_keys=False)

@@ -16,11 +16,13 @@ from sensor_sim.runner.replay import replay
 from sensor_sim.sensors.reference import Mount, PoseError
 from sensor_sim.sensors.schedule import NS_PER_S
 from sensor_sim.wire import Wire
+from sensor_sim.wire.messages import DIAGNOSTICS, MARKERS, Topic
 
 logger = logging.getLogger(__name__)
 
 LOOKS_PER_STEP = 4  # each waits for the device
 UNIX_TIME_NS = 10**17  # three years: no simulation's clock gets this far
+ROS_TOPICS = ("/rosout", "/parameter_events")  # every node publishes these
 
 
 class Runner:
@@ -62,6 +64,17 @@ class Runner:
             except PoseError as error:
                 errors.append(str(error))
         return list(dict.fromkeys(errors))
+
+    def check_node_topics(self) -> None:
+        """Refuses a sensor's topic that the node needs for another type."""
+        names = [*ROS_TOPICS, DIAGNOSTICS.name, *[MARKERS.name] * (self.settings.marker_triangles > 0)]
+        names += [follow.topic for follow in self.rig.follows if follow.topic]
+        taken = {Topic(name, "").resolved(self.config.namespace) for name in names}
+        for output in self.wire.outputs:
+            if (name := output.topic.resolved(self.config.namespace)) in taken:
+                raise SensorSimError(
+                    f"the node has another use for '{name}'; give {output.sensor_path} another `topic`"
+                )
 
     def start_animation(self, time_ns: int) -> None:
         """Plays the stage from a Unix time, by which its animation would have been over for decades."""

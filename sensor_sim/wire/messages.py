@@ -51,6 +51,8 @@ class Topic:
 CLOCK = Topic("/clock", "rosgraph_msgs/msg/Clock")
 TF = Topic("/tf", "tf2_msgs/msg/TFMessage", Qos(depth=100))
 TF_STATIC = Topic("/tf_static", "tf2_msgs/msg/TFMessage", LATCHED)
+DIAGNOSTICS = Topic("/diagnostics", "diagnostic_msgs/msg/DiagnosticArray")
+MARKERS = Topic("scene", "visualization_msgs/msg/MarkerArray", LATCHED)
 
 
 @dataclass(eq=False)

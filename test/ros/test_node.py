@@ -168,8 +168,9 @@ def test_one_sensor_publishes_several_layouts_and_ground_truth(ros, probe, start
 def test_the_scene_is_a_latched_marker_and_the_view_shows_each_cloud(
     ros, probe, start, two_lidars_and_a_radar, tmp_path
 ):
-    start(two_lidars_and_a_radar, words=["-r", "__ns:=/sim"], marker_triangles=12, rviz_view=str(tmp_path / "v.rviz"))
-    manager = yaml.safe_load((tmp_path / "v.rviz").read_text())["Visualization Manager"]
+    view = tmp_path / "new" / "v.rviz"
+    start(two_lidars_and_a_radar, words=["-r", "__ns:=/sim"], marker_triangles=12, rviz_view=str(view))
+    manager = yaml.safe_load(view.read_text())["Visualization Manager"]
     assert {display["Topic"]["Value"]: display.get("Channel Name") for display in manager["Displays"]} == {
         "/sim/scene": None,
         "/sim/front/points": "intensity",

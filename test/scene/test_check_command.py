@@ -93,7 +93,14 @@ def room():
         (["products:=lidr"], "no product lidr"),
         (["device:=tpu"], "tpu"),
         (["qos_overrides./tf.publisher.reliability:=always"], "must be one of reliable"),
+        (["qos_overrides./tf.publisher.depth:=9999999999"], "must be at most"),
         (["record:=/"], "already exists"),
+        ([f"record:={__file__}/runs/bag"], "is not a folder that can be written"),
+        ([f"rviz_view:={__file__}/view.rviz"], "is not a folder that can be written"),
+        (["lidar.topic:=scene"], "another use for '/scene'"),
+        (["lidar.topic:=diagnostics"], "another use for '/diagnostics'"),
+        (["lidar.topic:=/rosout"], "another use for '/rosout'"),
+        (["lidar.topic:=pose", "follow.robot.prim:=/Other", "follow.robot.topic:=/pose"], "another use for '/pose'"),
     ],
 )
 def test_it_refuses_what_the_node_or_record_would(check, room, parameters, cause):
