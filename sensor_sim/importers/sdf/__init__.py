@@ -9,16 +9,17 @@ from sensor_sim import importers
 from sensor_sim.importers.authoring import Author, legal_name
 from sensor_sim.importers.locate import Locator
 from sensor_sim.importers.sdf.frames import Model
-from sensor_sim.importers.sdf.includes import model_file, top_element
-from sensor_sim.importers.sdf.models import SCOPED_NAME, VISIBILITY_FLAGS, Builder, Frame
-from sensor_sim.importers.sdf.sensors import VISIBILITY_MASK
-from sensor_sim.importers.xml import parse_xml, read_xml
+from sensor_sim.importers.sdf.includes import model_file, read_sdf, top_element
+from sensor_sim.importers.sdf.models import SCOPED_NAME, Builder, Frame
+from sensor_sim.importers.sdf.neighbours import marked, settle_sensors
+from sensor_sim.importers.sdf.scripts import HORIZON_S
+from sensor_sim.importers.xml import parse_xml
 
 
 def read(path: Path, locator: Locator) -> Usd.Stage:
     """The stage of a world's file, or of a model's file or folder. Its models are the children of /World."""
     file = model_file(path)
-    root = read_xml(file)
+    root = read_sdf(file, locator)
     if root.tag == "robot" and file != path:
         return importers.read_world(file, locator)
     return read_document(root, locator)
@@ -34,7 +35,7 @@ def read_document(root: Element, locator: Locator) -> Usd.Stage:
     builder = Builder(author, locator, world.get("name", "default"))
     builder.add_world(world)
     stage = author.stage()
-    _hide_masked(stage.GetDefaultPrim())
+    settle_sensors(stage.GetDefaultPrim(), stage.GetDefaultPrim())
     return stage
 
 
@@ -52,6 +53,7 @@ def add_model(parent: Usd.Prim, sdf_text: str, locator: Locator, world_name: str
     frame = builder.frame(Frame(author.root), member, Model(Element("world"), [member]).pose_of(member))
     author.root = frame.prim  # so that its materials lie within what is referenced
     builder.fill(frame, member)
+    builder.actors.animate(HORIZON_S)
     stage, name = parent.GetStage(), legal_name(member.name)
     while parent.GetChild(name):
         name += "_"
@@ -60,7 +62,7 @@ def add_model(parent: Usd.Prim, sdf_text: str, locator: Locator, world_name: str
         spec = Sdf.CreatePrimInLayer(target.GetLayer(), target.MapToSpecPath(path))
         spec.specifier = Sdf.SpecifierDef
         spec.referenceList.Prepend(Sdf.Reference(author.layer.identifier, frame.prim.path))
-    _hide_masked(parent)
+    settle_sensors(parent, stage.GetPrimAtPath(path))
     return stage.GetPrimAtPath(path)
 
 
@@ -69,19 +71,4 @@ def scoped_paths(root: Usd.Prim) -> dict[str, Sdf.Path]:
 
     The `xformOp:transform` of each is its pose in its parent, as Gazebo reports it.
     """
-    return {name: path for path, name in _marked(root, SCOPED_NAME).items()}
-
-
-def _marked(root: Usd.Prim, key: str) -> dict[Sdf.Path, str]:
-    return {prim.GetPath(): value for prim in Usd.PrimRange(root) if (value := prim.GetCustomDataByKey(key))}
-
-
-def _hide_masked(root: Usd.Prim) -> None:
-    """Make each sensor ignore the visuals that have no bit of its mask."""
-    masks = _marked(root, VISIBILITY_MASK)
-    flags = _marked(root, VISIBILITY_FLAGS) if masks else {}
-    for sensor, mask in masks.items():
-        hidden = [path for path, own in flags.items() if not int(own) & int(mask)] if int(mask) else [root.GetPath()]
-        ignore = root.GetStage().GetPrimAtPath(sensor).CreateRelationship("sensorSim:ignore")
-        for path in sorted(set(hidden) - set(ignore.GetTargets())):
-            ignore.AddTarget(path)
+    return {name: path for path, name in marked(root, SCOPED_NAME).items()}

@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 
 from sensor_sim import importers
 from sensor_sim.errors import SensorSimError
+from sensor_sim.importers import xacro
 from sensor_sim.importers.locate import Locator
 from sensor_sim.importers.sdf.elements import is_true, text
 from sensor_sim.importers.sdf.frames import Member, Model
@@ -47,6 +48,10 @@ def model_file(path: Path) -> Path:
     listed.sort(key=lambda each: [(len(part), part) for part in each.get("version", "").split(".")], reverse=True)
     files = [*(path / text(each, ".") for each in listed), path / "model.sdf", path / "model.urdf"]
     return next((each for each in files if each.is_file()), files[0])
+
+
+def read_sdf(path: Path, locator: Locator) -> Element:
+    return xacro.expanded(read_xml(path), path, locator)
 
 
 def top_element(root: Element) -> Element:
@@ -114,7 +119,7 @@ class Loader:
     def _read(self, path: Path, include: Element) -> Member | None:
         if not path.is_file():
             raise SensorSimError(f"{where(include)}: the model's file {path} does not exist")
-        root = read_xml(path)
+        root = read_sdf(path, self._locator)
         if root.tag == "robot":
             stage = importers.read_world(path, self._locator)
             return Member(root.get("name", path.stem), include, None, Model(Element("model"), [], stage))

@@ -12,6 +12,7 @@ from sensor_sim import rigid
 from sensor_sim.importers.authoring import Author, Prim, scaled
 from sensor_sim.importers.locate import Locator
 from sensor_sim.importers.sdf import populations
+from sensor_sim.importers.sdf.actors import Actors
 from sensor_sim.importers.sdf.elements import ALL_BITS, bits, raw_pose, text
 from sensor_sim.importers.sdf.frames import Member, Model
 from sensor_sim.importers.sdf.includes import Loader
@@ -36,6 +37,7 @@ class Builder:
     def __init__(self, author: Author, locator: Locator, world_name: str = "default") -> None:
         self.loader, self._author, self._world_name = Loader(locator), author, world_name
         self._visuals = Visuals(author, locator)
+        self.actors = Actors(author, locator, self._visuals)
         self._states: dict[Element, dict[tuple[str, str | None], Element]] = {}
 
     def add_world(self, element: Element) -> None:
@@ -52,6 +54,7 @@ class Builder:
                 self.fill(self.frame(root, member, pose), member)
         for road in element.iterfind("road"):
             self._visuals.add_road(root.prim, road)
+        self.actors.animate()
 
     def frame(self, parent: Frame, member: Member, pose: Floats, label: str | None = None) -> Frame:
         """The Xform of a model or a link. A saved state, whose poses are all in the world, overrules `pose`."""
@@ -68,6 +71,8 @@ class Builder:
         assert member.model
         if member.model.stage:
             frame.prim.referenceList.Prepend(Sdf.Reference(member.model.stage.GetRootLayer().identifier))
+        if member.model.element.tag == "actor":
+            frame = frame._replace(prim=self.actors.add(frame.prim, member.model.element))
         members = list(_members(member.model))
         is_one_body = sum(each.element.find("visual") is not None for _, each, _ in members) == 1
         scale = numbers(None if frame.state is None else frame.state.find("scale"), [1, 1, 1])
@@ -84,6 +89,8 @@ class Builder:
             if flags := bits(visual, "visibility_flags"):
                 pose = scaled(model.pose_in_link(visual, link), scale)
                 pose[:, 3] *= scale
+                if visual.find("geometry/heightmap") is not None:  # Gazebo draws it at its <pos> in the world
+                    pose = rigid.invert(frame.in_world)
                 if (prim := self._visuals.add(frame.prim, visual, pose)) and flags != ALL_BITS:
                     prim.customData[VISIBILITY_FLAGS] = str(flags)
         for sensor in (each for each in link.element.iterfind("sensor") if each.get("type") in RAY_TYPES):

@@ -27,7 +27,7 @@ def positions(population: Element, prims_each: int) -> Floats:
     if kind == "grid" or not copies:
         cells = np.column_stack([index % (columns or 1), index // (columns or 1), level])
         step = numbers(population.find("distribution/step"), [0.5, 0.5, 0])
-        return (cells - [(columns - 1) / 2, (rows - 1) / 2, 0]) * step
+        return step * (cells - np.array([columns - 1, rows - 1, 0]) / 2)
 
     # Each copy's place in a unit cube, which is then fitted to the region.
     if kind == "random":

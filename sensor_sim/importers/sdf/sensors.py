@@ -6,6 +6,7 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 import numpy as np
+from numpy.typing import NDArray
 from pxr import Gf, Sdf, Vt
 
 from sensor_sim.errors import SensorSimError
@@ -14,11 +15,11 @@ from sensor_sim.importers.sdf.elements import ALL_BITS, bits, count, number, raw
 from sensor_sim.importers.xml import where
 from sensor_sim.lidar.core.attributes import CORE, SCHEMA, STATES
 from sensor_sim.lidar.profile import MAX_BEAMS
+from sensor_sim.lidar.tracing.scatter import BRIGHTEST_RETRO
 from sensor_sim.rigid import Floats
 
 RAY_TYPES = "gpu_lidar", "lidar", "ray", "gpu_ray"
 VISIBILITY_MASK = "visibilityMask"  # a key of the prim's custom data
-_BRIGHTEST = 2000  # the greatest laser_retro that Gazebo reports
 _SCAN, _CLOUD = "gazebo_scan", "gazebo"
 
 
@@ -70,11 +71,11 @@ def add_sensor(
         "minReflectance": 0,
         "rangeAccuracyM": 0,
         "azimuthErrorStd": 0,
-        "intensityScalePercent": 100 * _BRIGHTEST,
+        "intensityScalePercent": 100 * BRIGHTEST_RETRO,
     }
     for attribute in (each for each in CORE.attributes if each.name in core):
         set_attribute(prim, CORE.prefix + attribute.name, attribute.usd_type, core[attribute.name])
-    columns = {
+    columns: dict[str, NDArray[np.generic]] = {
         "azimuthDeg": -np.tile(azimuths, len(elevations)),
         "elevationDeg": np.repeat(elevations, len(azimuths)),
         "fireTimeNs": np.zeros(beams, np.uint32),
@@ -92,7 +93,7 @@ def add_sensor(
     set_attribute(prim, "sensorSim:gazeboSurfaces", types.Bool, True)
     set_attribute(prim, "sensorSim:rangeNoiseM", types.Float, float(np.hypot(sigma_m, outputs.noise_m)))
     set_attribute(prim, "sensorSim:layout", types.Token, " ".join(outputs.topics))
-    set_attribute(prim, "sensorSim:topics", types.TokenArray, list(map(_ros_name, outputs.topics.values())))
+    set_attribute(prim, "sensorSim:topics", types.TokenArray, list(map(ros_name, outputs.topics.values())))
     set_attribute(prim, "sensorSim:frameId", types.Token, outputs.frame.replace("::", "/").lstrip("/"))
     if (mask := bits(rays, "visibility_mask")) != ALL_BITS:
         prim.customData[VISIBILITY_MASK] = str(mask)
@@ -132,6 +133,6 @@ def _plugin_outputs(sensor: Element, scope: Sequence[str]) -> _Outputs | None:
     return _Outputs({_SCAN if is_scan else _CLOUD: f"{namespace}/{topic}"}, frame, noise_m)
 
 
-def _ros_name(topic: str) -> str:
+def ros_name(topic: str) -> str:
     """Gazebo allows more in a topic's name than ROS does. The result is relative, so a node's namespace applies."""
     return "/".join(re.sub("_+", "_", legal_name(part)) for part in topic.split("/") if part)

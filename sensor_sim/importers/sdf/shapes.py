@@ -17,6 +17,7 @@ from sensor_sim.rigid import Floats
 
 MOST_PIXELS = 4097**2
 MOST_TRAPEZOIDS = 2_000_000
+_DEEPEST_M = -32767  # elevation models mark their voids with this or less
 _NO_DATA_TAG = 42113  # GDAL's
 
 
@@ -58,11 +59,14 @@ def heightmap(element: Element, path: Path) -> Geometry:
     if is_elevation:
         if not text(element, "size"):
             raise SensorSimError(f"{where(element)} needs a <size> for the elevation model {path}")
-        known = np.isfinite(values) & (values != np.float32(getattr(image, "tag_v2", {}).get(_NO_DATA_TAG, -9999)))
+        known = (values > _DEEPEST_M) & np.isfinite(values)
+        known &= values != np.float32(getattr(image, "tag_v2", {}).get(_NO_DATA_TAG, -9999))
         lowest = float(values[known].min()) if known.any() else 0.0
         values = np.where(known, values - lowest, 0)
     heights = lowest + values * (size[2] / (values.max() or 1))
-    spans = np.array([columns, rows]) / max(rows, columns) if is_elevation else (1, 1)  # Gazebo pads it to a square
+    spans = np.array([columns, rows]) / max(rows, columns) if is_elevation else np.ones(2)  # Gazebo pads it to a square
+    if rows == columns and rows.bit_count() == 1:  # and spaces 2^n pixels as it does 2^n + 1
+        spans *= 1 - 1 / rows
     u, v = np.meshgrid(np.linspace(0, spans[0], columns), np.linspace(0, spans[1], rows), copy=False)
     points = np.stack([(u - 0.5) * size[0], (0.5 - v) * size[1], heights], axis=-1, dtype=np.float32).reshape(-1, 3)
     corner = np.arange(rows * columns, dtype=np.int32).reshape(rows, columns)[:-1, :-1].reshape(-1, 1)
@@ -103,7 +107,8 @@ def _trapezoids(starts: Floats, ends: Floats, element: Element) -> Floats:
         raise SensorSimError(f"{where(element)} is too intricate: its top has over {MOST_TRAPEZOIDS:,} pieces")
     edge = np.repeat(np.arange(len(starts)), last - first)
     band = np.arange(len(edge)) - np.searchsorted(edge, edge) + first[edge]
-    (x0, y0), (x1, y1), y = starts[edge].T, ends[edge].T, levels[[band, band + 1]]
+    (x0, y0), (x1, y1) = starts[edge].T, ends[edge].T
+    y: Floats = levels[np.stack([band, band + 1])]
     x = x0 + (y - y0) / (y1 - y0) * (x1 - x0)
     low, high = np.stack([x, y], axis=-1)[:, np.lexsort((x.sum(axis=0), band))]
     return np.stack([low[::2], low[1::2], high[1::2], high[::2]], axis=1)

@@ -1,0 +1,74 @@
+"""What the sensors of a stage need to know of each other and of its visuals, once all are authored."""
+
+import logging
+import math
+
+from pxr import Gf, Sdf, Usd, UsdGeom
+
+from sensor_sim.importers.sdf.models import SCOPED_NAME, VISIBILITY_FLAGS
+from sensor_sim.importers.sdf.sensors import VISIBILITY_MASK, ros_name
+
+logger = logging.getLogger(__name__)
+
+
+def marked(root: Usd.Prim, key: str) -> dict[Sdf.Path, str]:
+    """The prims at or under `root` that have a key in their custom data, with its values."""
+    return {prim.GetPath(): value for prim in Usd.PrimRange(root) if (value := prim.GetCustomDataByKey(key))}
+
+
+def settle_sensors(world: Usd.Prim, new: Usd.Prim) -> None:
+    """Set what each sensor ignores, and give the `new` ones topics and frames that no other has."""
+    sensors = [prim for prim in Usd.PrimRange(world) if prim.HasAttribute("sensorSim:topics")]
+    flags = marked(new, VISIBILITY_FLAGS) if sensors else {}
+    taken: set[tuple[str, str]] = set()
+    for sensor in sorted(sensors, key=lambda each: each.GetPath().HasPrefix(new.GetPath())):
+        hidden, mask = [], sensor.GetCustomDataByKey(VISIBILITY_MASK)
+        is_new = sensor.GetPath().HasPrefix(new.GetPath())
+        if is_new:
+            model = world.GetChild(sensor.GetPath().MakeRelativePath(world.GetPath()).GetPrefixes()[0].name)
+            hidden += _solids_around(sensor, model)
+            if taken & _names(sensor):
+                _rename(sensor, model, taken)
+        if mask:
+            visuals = marked(world, VISIBILITY_FLAGS) if is_new else flags
+            hidden += [path for path, own in visuals.items() if not int(own) & int(mask)]
+        for path in [world.GetPath()] if mask == "0" else hidden:
+            sensor.CreateRelationship("sensorSim:ignore").AddTarget(path)
+        taken |= _names(sensor)
+
+
+def _names(sensor: Usd.Prim) -> set[tuple[str, str]]:
+    topics, frame = (sensor.GetAttribute(f"sensorSim:{name}").Get() for name in ("topics", "frameId"))
+    return {("frame", frame), *(("topic", topic) for topic in topics or ())}
+
+
+def _rename(sensor: Usd.Prim, model: Usd.Prim, taken: set[tuple[str, str]]) -> None:
+    """Gazebo would mix the scans of two sensors on one topic."""
+    topics, frame = (sensor.GetAttribute(f"sensorSim:{name}") for name in ("topics", "frameId"))
+    own, shared = sensor.GetCustomDataByKey(SCOPED_NAME) or sensor.GetName(), _names(sensor) & taken
+    prefix = ros_name(model.GetName())
+    if any((kind, f"{prefix}/{name}") in taken for kind, name in shared):
+        prefix = ros_name(str(sensor.GetPath().MakeRelativePath(model.GetPath().GetParentPath())))
+    if any(kind == "topic" for kind, _ in shared):
+        topics.Set([f"{prefix}/{topic}" for topic in topics.Get()])
+    if ("frame", frame.Get()) in shared:
+        frame.Set(f"{prefix}/{frame.Get()}")
+    names = " and ".join(f"the {kind} '{name}'" for kind, name in sorted(shared))
+    logger.warning("another sensor has %s, so those of %s start with '%s/'", names, own, prefix)
+
+
+def _solids_around(sensor: Usd.Prim, model: Usd.Prim) -> list[Sdf.Path]:
+    """Gazebo draws no surface from behind, so a sensor sees out of the body that it is in."""
+    transforms = UsdGeom.XformCache()
+    origin = Gf.Matrix4d(sensor.GetAttribute("xformOp:transform").Get()).ExtractTranslation()
+    origin = transforms.GetLocalToWorldTransform(sensor.GetParent()).Transform(origin)
+    found = []
+    for prim in Usd.PrimRange(model):
+        if (kind := prim.GetTypeName()) in ("Cube", "Sphere", "Cylinder", "Capsule"):
+            x, y, z = transforms.GetLocalToWorldTransform(prim).GetInverse().Transform(origin)
+            radius, height = (prim.GetAttribute(name).Get() or 0 for name in ("radius", "height"))
+            beyond = max(abs(z) - height / 2, 0)
+            is_inside = math.hypot(x, y, beyond) < radius and not (kind == "Cylinder" and beyond)
+            if max(abs(x), abs(y), abs(z)) < 0.5 if kind == "Cube" else is_inside:
+                found.append(prim.GetPath())
+    return found
