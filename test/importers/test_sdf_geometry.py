@@ -58,7 +58,8 @@ def test_a_heightmap_lies_at_its_pos_whatever_its_poses(tmp_path, kind):
 
 
 def test_an_elevation_model_keeps_its_least_height_and_fills_its_voids(tmp_path):
-    Image.fromarray(np.array([[20, 25, 30], [20, 25, 30], [-32768, 25, 30]], "f4")).save(tmp_path / "dem.tif")
+    elevations = np.array([[-1, 25, 30], [20, 25, 30], [-32768, 25, 30]], "f4")
+    Image.fromarray(elevations).save(tmp_path / "dem.tif", tiffinfo={42113: "-1"})
     stage = shape(tmp_path, "<heightmap><uri>dem.tif</uri><size>2 2 4</size></heightmap>")
     assert heights(stage, [(-0.5, -0.9), (0.5, 0.1)]) == pytest.approx([21, 23], abs=1e-4)
 
@@ -90,7 +91,7 @@ def test_submeshes_are_chosen_centred_and_scaled(tmp_path):
     (tmp_path / "steps.obj").write_text(squares)
 
     def mesh(submesh):
-        return shape(tmp_path, f"<mesh><uri>steps.obj</uri><scale>1 1 2</scale>{submesh}</mesh>")
+        return shape(tmp_path, f"<mesh><uri>Steps.OBJ</uri><scale>1 1 2</scale>{submesh}</mesh>")
 
     places = [(0.5, 0.7), (4.5, 0.7)]
     assert heights(mesh(""), places).tolist() == [2, 6]

@@ -94,6 +94,20 @@ def test_a_merged_include_lends_its_links_and_frames(tmp_path, table):
     assert found == {"desk": [0, 0, 0], "desk::top": [2, 0, 1], "desk::cup": [3, 2, 0]}
 
 
+def test_an_include_may_edit_its_own_copy(tmp_path, caplog):
+    posts = (link(pose(f"{x} 0 0 0 0 0") + visual(), f"post{x}") for x in (0, 2, 4))
+    write(tmp_path / "fence.sdf", model("".join(posts)))
+    edits = f"""<experimental:params><visual element_id="post0::visual" action="remove"/>
+        <visual element_id="post2::visual" action="modify"><geometry><box><size>1 1 4</size></box></geometry></visual>
+        <visual element_id="post4::visual"><geometry action="replace"><sphere/></geometry></visual>
+        <link element_id="" name="post6" action="add">{pose("6 0 1 0 0 0")}{visual()}</link>
+        <link element_id="post8" action="remove"/></experimental:params>"""
+    stage = world(tmp_path, include("fence.sdf", edits) + include("fence.sdf", pose("0 5 0 0 0 0")))
+    found = heights(stage, [(x, y) for y in (0, 5) for x in (0, 2, 4, 6)])
+    assert found == pytest.approx([-np.inf, 2, 1, 1.5, 0.5, 0.5, 0.5, -np.inf], abs=1e-4)
+    assert "has no 'post8'" in caplog.text
+
+
 def test_a_lone_model_is_a_world(table):
     assert (
         places(open_world(table))

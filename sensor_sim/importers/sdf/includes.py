@@ -4,12 +4,13 @@ import re
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, tostring
 
 from sensor_sim import importers
 from sensor_sim.errors import SensorSimError
 from sensor_sim.importers import xacro
 from sensor_sim.importers.locate import Locator
+from sensor_sim.importers.sdf.edits import apply_edits
 from sensor_sim.importers.sdf.elements import is_true, text
 from sensor_sim.importers.sdf.frames import Member, Model
 from sensor_sim.importers.xml import parse_xml, read_xml, where
@@ -31,6 +32,12 @@ def require(locator: Locator, uri: str, element: Element) -> Path | None:
     """A file that an element needs. The locator reports it later if it is missing."""
     if not uri:
         raise SensorSimError(f"{where(element)} names no file")
+    above, _, name = uri.rpartition("/")
+    if not locator.find(uri, file_of(element).parent) and (
+        folder := locator.find(above or ".", file_of(element).parent)
+    ):
+        for path in (each for each in folder.glob("*") if each.name.lower() == name.lower()):
+            return path  # the world was made where the case of a file's name does not count
     return locator.require(uri, file_of(element), f"<{element.tag}> of line {vars(element).get('line')}")
 
 
@@ -69,7 +76,7 @@ class Loader:
 
     def __init__(self, locator: Locator) -> None:
         self._locator = locator
-        self._included: dict[Path, Member | None] = {}
+        self._included: dict[tuple[Path, bytes], Member | None] = {}
         self._reading: list[Path] = []
         self._depth = 0
 
@@ -110,13 +117,15 @@ class Loader:
         if key in self._reading:
             cycle = " includes ".join(map(str, [*self._reading[self._reading.index(key) :], key]))
             raise SensorSimError(f"{where(include)} makes a cycle: {cycle}")
-        if key not in self._included:
+        params = next(include.iter("experimental:params"), None)
+        variant = key, b"" if params is None else tostring(params)
+        if variant not in self._included:
             self._reading.append(key)
-            self._included[key] = self._read(path, include)
+            self._included[variant] = self._read(path, include, params)
             self._reading.pop()
-        return self._included[key]
+        return self._included[variant]
 
-    def _read(self, path: Path, include: Element) -> Member | None:
+    def _read(self, path: Path, include: Element, params: Element | None) -> Member | None:
         if not path.is_file():
             raise SensorSimError(f"{where(include)}: the model's file {path} does not exist")
         root = read_sdf(path, self._locator)
@@ -127,6 +136,8 @@ class Loader:
         if element.tag == "world":
             raise SensorSimError(f"{where(include)}: {path} holds a <world>, and only a model can be included")
         _check_depth(len(self._reading), include)
+        if params is not None:
+            apply_edits(element, params)
         return self.member(element)
 
 

@@ -1,5 +1,6 @@
 """A ray <sensor> as a lidar prim that has its beams, rate, range, noise, topics and frame."""
 
+import logging
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from sensor_sim.lidar.core.attributes import CORE, SCHEMA, STATES
 from sensor_sim.lidar.profile import MAX_BEAMS
 from sensor_sim.lidar.tracing.scatter import BRIGHTEST_RETRO
 from sensor_sim.rigid import Floats
+
+logger = logging.getLogger(__name__)
 
 RAY_TYPES = "gpu_lidar", "lidar", "ray", "gpu_ray"
 VISIBILITY_MASK = "visibilityMask"  # a key of the prim's custom data
@@ -46,7 +49,8 @@ def add_sensor(
     name = sensor.get("name", "lidar")
     rays = next((each for each in sensor if each.tag in ("lidar", "ray")), None)
     if rays is None:
-        raise SensorSimError(f"{where(sensor)} has no <lidar> and no <ray>")
+        logger.warning("%s is left out: it has no <lidar> and no <ray>", where(sensor))
+        return None
     outputs = _plugin_outputs(sensor, scope) or _bridged_outputs(sensor, scope, world)
     is_noisy = (rays.findtext("noise/type") or "").strip() != "none" and rays.find("noise[@type='none']") is None
     bias_m, sigma_m = (is_noisy * number(rays, f"noise/{each}", 0) for each in ("mean", "stddev"))

@@ -5,7 +5,6 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from sensor_sim.errors import SensorSimError
@@ -15,7 +14,7 @@ from sensor_sim.importers.sdf.elements import number, text
 from sensor_sim.importers.xml import numbers, where
 from sensor_sim.rigid import Floats
 
-MOST_PIXELS = 4097**2
+LONGEST_SIDE = 4097  # pixels
 MOST_TRAPEZOIDS = 2_000_000
 _DEEPEST_M = -32767  # elevation models mark their voids with this or less
 _NO_DATA_TAG = 42113  # GDAL's
@@ -48,26 +47,21 @@ def road(element: Element) -> Geometry | None:
 
 def heightmap(element: Element, path: Path) -> Geometry:
     """An image's brightest pixel is as high as <size> says. A GeoTIFF keeps its least elevation too."""
-    image = _open_image(element, path)
-    size, is_elevation = numbers(element.find("size"), [1, 1, 1]), path.suffix.lower() in (".tif", ".tiff")
-    values = np.array((image.convert("RGB") if image.mode in ("P", "1") else image), np.float32)
-    values = values[..., 0] if values.ndim == 3 else values
-    rows, columns = values.shape
-    if min(rows, columns) < 2:
+    image, size = _open_image(element, path), numbers(element.find("size"), [1, 1, 1])
+    if min(image.size) < 2:
         raise SensorSimError(f"{where(element)}: {path} must be at least 2 pixels on each side")
-    lowest = 0.0
-    if is_elevation:
+    values = np.atleast_3d(np.array(image.convert("RGB") if image.mode in ("P", "1") else image, np.float32))[..., 0]
+    lowest, span = 0.0, 1.0
+    if path.suffix.lower() in (".tif", ".tiff"):
         if not text(element, "size"):
             raise SensorSimError(f"{where(element)} needs a <size> for the elevation model {path}")
-        known = (values > _DEEPEST_M) & np.isfinite(values)
-        known &= values != np.float32(getattr(image, "tag_v2", {}).get(_NO_DATA_TAG, -9999))
-        lowest = float(values[known].min()) if known.any() else 0.0
-        values = np.where(known, values - lowest, 0)
-    heights = lowest + values * (size[2] / (values.max() or 1))
-    spans = np.array([columns, rows]) / max(rows, columns) if is_elevation else np.ones(2)  # Gazebo pads it to a square
-    if rows == columns and rows.bit_count() == 1:  # and spaces 2^n pixels as it does 2^n + 1
-        spans *= 1 - 1 / rows
-    u, v = np.meshgrid(np.linspace(0, spans[0], columns), np.linspace(0, spans[1], rows), copy=False)
+        known = (values > _DEEPEST_M) & np.isfinite(values) & (values != image.info["void"])
+        lowest, side = float(values[known].min()) if known.any() else 0, max(image.size)
+        values = np.pad(np.where(known, values - lowest, 0), ((0, side - image.height), (0, side - image.width)))
+    elif image.width == image.height and image.width.bit_count() == 1:
+        span -= 1 / image.width  # Gazebo spaces 2^n pixels as it does 2^n + 1
+    (rows, columns), heights = values.shape, lowest + values * (size[2] / (values.max() or 1))
+    u, v = np.meshgrid(np.linspace(0, span, columns), np.linspace(0, span, rows), copy=False)
     points = np.stack([(u - 0.5) * size[0], (0.5 - v) * size[1], heights], axis=-1, dtype=np.float32).reshape(-1, 3)
     corner = np.arange(rows * columns, dtype=np.int32).reshape(rows, columns)[:-1, :-1].reshape(-1, 1)
     triangles = corner + np.array([0, columns, columns + 1, 0, columns + 1, 1], np.int32)
@@ -89,14 +83,15 @@ def _open_image(element: Element, path: Path) -> Image.Image:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
             with Image.open(path) as image:
-                if image.width * image.height <= MOST_PIXELS:
+                if max(image.size) <= LONGEST_SIDE:
                     image.load()
+                    image.info["void"] = np.float32(getattr(image, "tag_v2", {}).get(_NO_DATA_TAG, -9999))
                     return image
     except Image.DecompressionBombError:
         pass
     except (OSError, ValueError, SyntaxError) as error:
         raise SensorSimError(f"{where(element)}: {path} cannot be read as an image or a GeoTIFF: {error}") from None
-    raise SensorSimError(f"{where(element)}: {path} has more pixels than the limit of 4,097 x 4,097")
+    raise SensorSimError(f"{where(element)}: {path} has more pixels than the limit of {LONGEST_SIDE:,} on a side")
 
 
 def _trapezoids(starts: Floats, ends: Floats, element: Element) -> Floats:
@@ -107,8 +102,7 @@ def _trapezoids(starts: Floats, ends: Floats, element: Element) -> Floats:
         raise SensorSimError(f"{where(element)} is too intricate: its top has over {MOST_TRAPEZOIDS:,} pieces")
     edge = np.repeat(np.arange(len(starts)), last - first)
     band = np.arange(len(edge)) - np.searchsorted(edge, edge) + first[edge]
-    (x0, y0), (x1, y1) = starts[edge].T, ends[edge].T
-    y: Floats = levels[np.stack([band, band + 1])]
+    (x0, y0), (x1, y1), y = starts[edge].T, ends[edge].T, levels[np.stack([band, band + 1])]
     x = x0 + (y - y0) / (y1 - y0) * (x1 - x0)
     low, high = np.stack([x, y], axis=-1)[:, np.lexsort((x.sum(axis=0), band))]
     return np.stack([low[::2], low[1::2], high[1::2], high[::2]], axis=1)
@@ -119,5 +113,5 @@ def _raised(corners: Floats, z: Floats | float) -> Floats:
 
 
 def _quads(corners: Floats) -> Geometry:
-    triangles: NDArray[np.int64] = 4 * np.arange(len(corners))[:, None] + [0, 1, 2, 0, 2, 3]
+    triangles = np.arange(4 * len(corners)).reshape(-1, 4)[:, [0, 1, 2, 0, 2, 3]]
     return Geometry(corners.reshape(-1, 3), triangles.reshape(-1, 3))

@@ -66,7 +66,7 @@ class Skin:
         skeleton, animation = author.prim(root, "skeleton", "Skeleton"), author.prim(root, "animation", "SkelAnimation")
         nodes = list(self.joints.values())
         index = {key: number for number, node in enumerate(nodes) for key in _keys(node)}
-        binds = [np.eye(4)] * len(nodes)
+        binds = np.tile(np.eye(4), (len(nodes), 1, 1))
         for key in self._inverse_binds.keys() & index.keys():
             binds[index[key]] = np.linalg.pinv(self._inverse_binds[key])
         for prim in (skeleton, animation):
