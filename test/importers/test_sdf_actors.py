@@ -61,7 +61,12 @@ def skinned(tmp_path, more="", text=SKIN):
 def test_trajectories_follow_each_other_and_loop(tmp_path):
     script = trajectory((0, 0), (1, 2), (2, 4), (3, 6)) + trajectory((5, 20), (6, 24), attributes='tension="1"')
     eased = 20 + 4 * (3 * 0.25**2 - 2 * 0.25**3)
-    found = distances(tmp_path, link(), script, [1.25, 2.999, 3.25, 4001.25]) + 0.5
+    found = (
+        distances(
+            tmp_path, link() + "<skin><filename>__default__</filename></skin>", script, [1.25, 2.999, 3.25, 4001.25]
+        )
+        + 0.5
+    )
     assert found == pytest.approx([2.5, 6, eased, 2.5], abs=0.005)
 
 

@@ -58,8 +58,8 @@ class Actors:
 
     def add(self, prim: Prim, element: Element) -> Prim:
         """Gives the child of the actor's prim that its script moves."""
-        body, written = self._author.xform(prim, "script"), element.find("skin")
-        path = None if written is None else require(self._locator, text(written, "filename"), written)
+        body, uri = self._author.xform(prim, "script"), text(element, "skin/filename")
+        path = require(self._locator, uri, element) if uri else None
         skin = None
         if path:
             submeshes, scale = self._visuals.mesh(element, path), number(element, "skin/scale", 1)

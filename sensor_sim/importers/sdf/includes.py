@@ -30,15 +30,12 @@ def file_of(element: Element) -> Path:
 
 def require(locator: Locator, uri: str, element: Element) -> Path | None:
     """A file that an element needs. The locator reports it later if it is missing."""
-    if not uri:
-        raise SensorSimError(f"{where(element)} names no file")
+    uri, file = uri or "(no URI)", file_of(element)
     above, _, name = uri.rpartition("/")
-    if not locator.find(uri, file_of(element).parent) and (
-        folder := locator.find(above or ".", file_of(element).parent)
-    ):
+    if not locator.find(uri, file.parent) and (folder := locator.find(above or ".", file.parent)):
         for path in (each for each in folder.glob("*") if each.name.lower() == name.lower()):
             return path  # the world was made where the case of a file's name does not count
-    return locator.require(uri, file_of(element), f"<{element.tag}> of line {vars(element).get('line')}")
+    return locator.require(uri, file, f"<{element.tag}> of line {vars(element).get('line')}")
 
 
 def model_file(path: Path) -> Path:
