@@ -12,6 +12,7 @@ from sensor_sim.importers.kinematics import Kinematics, origin_of
 from sensor_sim.importers.locate import Locator
 from sensor_sim.importers.meshes import GLTF_SUFFIXES, read_mesh
 from sensor_sim.importers.sdf.looks import stock_colour
+from sensor_sim.importers.sdf.neighbours import settle_sensors
 from sensor_sim.importers.sdf.sensors import add_sensor
 from sensor_sim.importers.xacro import expanded
 from sensor_sim.importers.xml import numbers, read_xml, where
@@ -22,7 +23,9 @@ def read(path: Path, locator: Locator) -> Usd.Stage:
     """A world of one robot, with its root link at the origin and its joints at 0."""
     author = Author()
     add_robot(author, author.root, expanded(read_xml(path), path, locator), path, locator)
-    return author.stage()
+    stage = author.stage()
+    settle_sensors(stage.GetDefaultPrim(), stage.GetDefaultPrim())
+    return stage
 
 
 def add_robot(

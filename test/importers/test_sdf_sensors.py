@@ -6,7 +6,7 @@ from messages import decoded, publish, records, start, xyz
 from sdf_text import link, model, pose, visual, world
 
 from sensor_sim import SensorSimError
-from sensor_sim.importers import sdf
+from sensor_sim.importers import open_world, sdf
 from sensor_sim.importers.locate import Locator
 
 NAMED = "<topic>/scan</topic><gz_frame_id>base_scan</gz_frame_id>"
@@ -121,6 +121,24 @@ def test_a_sensor_sees_out_of_its_body_and_through_what_is_too_near(tmp_path):
     content = robot(body + post + mast + sensor(fan=(1, 0, 0), rows=(2, 0, np.pi / 2)).replace("0.3<", "0.28<"))
     cloud = publish(world(tmp_path, content + wall()), "cpu")["scan/points"][0]
     assert xyz(records(cloud)) == pytest.approx(np.array([[4, 0, 0], [0, 0, 1.2]]), abs=1e-4)
+
+
+def test_a_urdfs_sensor_sees_out_of_its_body_too(tmp_path):
+    shape = '<visual><origin xyz="{} 0 0"/><geometry><box size="2 2 2"/></geometry></visual>'
+    content = f'<link name="base">{shape.format(0)}{shape.format(5)}</link><gazebo reference="base">{sensor()}</gazebo>'
+    (tmp_path / "robot.urdf").write_text(f'<robot name="robot">{content}</robot>')
+    assert publish(open_world(tmp_path / "robot.urdf"), "cpu")["scan"][0].ranges[0] == pytest.approx(4)
+
+
+def test_a_spawned_sensor_starts_and_outlives_what_it_masks(tmp_path, caplog):
+    _, sim, wire = start(world(tmp_path, wall() + wall(1, "<visibility_flags>1</visibility_flags>", "veil")), "cpu")
+    sim.step(0.1)
+    sdf.add_model(sim.stage.GetDefaultPrim(), robot(sensor(rays="<visibility_mask>2</visibility_mask>")), Locator())
+    assert decoded(wire.messages(sim.step(0.2)))["scan"][-1].ranges[0] == pytest.approx(4)
+    caplog.clear()
+    sim.stage.RemovePrim("/World/veil")
+    assert decoded(wire.messages(sim.step(0.2)))["scan"][-1].ranges[0] == pytest.approx(4)
+    assert not caplog.text
 
 
 def test_laser_retro_only_ever_brightens_a_surface_for_a_real_lidar(tmp_path):
