@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from sensor_sim import rigid
 from sensor_sim.rigid import Floats
+from sensor_sim.scene.motion.jumps import ABRUPT
+from sensor_sim.scene.reading.velocities import TELEPORT_SPEED_MPS
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -44,8 +46,8 @@ def ranges(starts: Ints, counts: Ints) -> Ints:
 class Tracks:
     """A track is the pose of one frame in its parent over time, and is known by its row in `table`.
 
-    A pose is x, y, z and a unit quaternion. A dropout longer than `timeout_ns` is a hole, in which a track stands
-    where it last was.
+    A pose is x, y, z and a unit quaternion. A dropout longer than `timeout_ns` is a hole. In one, and until the
+    sample that ends a teleport, a track stands where it last was.
     """
 
     def __init__(self, timeout_ns: int) -> None:
@@ -159,11 +161,12 @@ class Tracks:
         first, last = self.table["first"][rows, None], self.table["end"][rows, None] - 1
         before = self._slots_at(rows, times_ns)
         since_ns = times_ns - self.stamps_ns[before]
-        has_stopped = (before == last) | self._holes(rows, before, last)
+        breaks = self._breaks(rows, before)
+        has_stopped = (before == last) | np.isin(before, breaks)
         start = np.where(has_stopped, np.maximum(before - 1, first), before)
         stop = np.minimum(start + 1, last)
         moves = (stop > start) & (since_ns >= -REACH_NS)
-        moves &= ~has_stopped | ((since_ns <= REACH_NS) & ~self._holes(rows, start, last))
+        moves &= ~has_stopped | ((since_ns <= REACH_NS) & ~np.isin(start, breaks))
         start_ns = self.stamps_ns[start]
         fraction = np.where(moves, (times_ns - start_ns) / (self.stamps_ns[stop] - start_ns).clip(1), before - start)
         fraction, earlier, later = fraction.ravel(), self.poses[start.ravel()], self.poses[stop.ravel()]
@@ -171,12 +174,24 @@ class Tracks:
         rotations = rigid.rotations(rigid.slerp(earlier[:, 3:], later[:, 3:], fraction))
         return rigid.pose(rotations, positions).reshape(*before.shape, 3, 4)
 
-    def _holes(self, rows: Ints, slots: Ints, last: Ints) -> Mask:
-        """Whether a hole starts at each of `slots` [rows, times]."""
-        holes = self.stamps_ns[np.minimum(slots + 1, last)] - self.stamps_ns[slots] > max(SILENCE_NS, self.timeout_ns)
-        if holes.any():
-            holes[holes] = self.are_dropouts(rows[holes.nonzero()[0]], slots[holes])
-        return holes
+    def _breaks(self, rows: Ints, around: Ints) -> Ints:
+        """The slots at which a hole or a teleport starts, from just before each row's `around` to the last of them."""
+        first, end = self.table["first"][rows], self.table["end"][rows]
+        lowest = np.maximum(around.min(axis=1, initial=len(self.poses)) - 1, first)
+        counts = (np.minimum(around.max(axis=1, initial=0) + 1, end - 1) - lowest).clip(0)
+        rows, slots = rows.repeat(counts), ranges(lowest, counts)
+        breaks = self.lengths_ns(slots) > max(SILENCE_NS, self.timeout_ns)
+        if breaks.any():
+            breaks[breaks] = self.are_dropouts(rows[breaks], slots[breaks])
+        speeds_mps = self._speeds_mps(slots)
+        if (are_fast := speeds_mps >= TELEPORT_SPEED_MPS).any():
+            earlier = np.maximum(slots - 1, first.repeat(counts))  # not later too, which a live source has yet to give
+            breaks |= are_fast & (speeds_mps > ABRUPT * self._speeds_mps(earlier))
+        return slots[breaks]
+
+    def _speeds_mps(self, slots: Ints) -> Floats:
+        """From each slot's sample to the next."""
+        return 1e9 * np.linalg.norm(self.poses[slots + 1, :3] - self.poses[slots, :3], axis=1) / self.lengths_ns(slots)
 
     def _slots_at(self, rows: Ints, times_ns: Ints) -> Ints:
         """[rows, times]: each track's last sample at or before each time, or else its first. All bisect together."""

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from messages import decoded_bag, in_world, stamp_ns, transforms
+from messages import decoded_bag, in_world, publish, stamp_ns, transforms
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
-from stages import distance_to_room
+from stages import add_box, add_room, distance_to_room, new_stage
 
 EPOCH_S = 1_700_000_000
 TF_TYPE = "tf2_msgs/msg/TFMessage"
@@ -51,6 +51,20 @@ def test_a_tum_trajectory_moves_the_prim_that_the_rig_mounts_sensors_on(record, 
     rig = "-p", "top.model:=sick_tim781", "-p", "top.parent:=/Robot", "-p", "products:=top"
     found = decoded_bag(record("--poses", str(tmp_path / "drive.tum"), *rig))
     np.testing.assert_allclose(found["/top/scan_info"][-1].frame_end_pos_m, (0, 3, 0), atol=1e-6)
+
+
+@pytest.mark.parametrize("period_s", [0.01, 0.05])
+def test_a_followed_prim_that_teleports_is_never_seen_on_its_way(device, tmp_path, period_s):
+    add_room(stage := new_stage())
+    add_box(stage, "/Box")
+    rows = (f"{time_s:.2f} {-4 if time_s < 0.275 else 5} 3 0 0 0 0 1\n" for time_s in np.arange(0, 0.51, period_s))
+    (tmp_path / "box.tum").write_text("".join(rows))
+    follow = {"box": {"prim": "/Box", "trajectory": str(tmp_path / "box.tum")}}
+    found = publish(stage, device, 0.5, top={"model": "velodyne_vlp16", "layout": "native"}, follow=follow)
+    points = np.concatenate([in_world(found, "top/points", index) for index in range(5)])
+    x = points[distance_to_room(points) > 0.2, 0]
+    before, after = abs(x + 4) < 0.6, abs(x - 5) < 0.6
+    assert (before.any(), after.any(), (before | after).all()) == (True, True, True)
 
 
 def test_at_unix_times_the_animation_starts_with_the_poses(record, tmp_path):

@@ -160,6 +160,21 @@ def test_the_return_of_a_frame_that_was_given_up_on_is_a_jump_although_it_has_no
     assert "has given nothing yet" in missing(tree, 0, 0)
 
 
+@pytest.mark.parametrize(
+    ("x", "expected"),
+    [
+        (lambda ms: ms / 100 + 9 * (ms >= 60), [0.3, 0.4, 0.4, 9.6, 9.7]),  # put 9 m further on
+        (lambda ms: ms / 100 + 1 * (ms >= 60), [0.3, 1.0, 1.54, 1.6, 1.7]),  # too slow for a teleport
+        (lambda ms: ms / 4, [7.5, 12.5, 14.75, 15, 17.5]),  # an aircraft
+    ],
+)
+def test_a_sudden_move_at_teleport_speed_is_a_jump(x, expected):
+    tree = tree_of("base")
+    feed(tree, range(0, 101, 20), x=x)
+    assert x_at(tree, 30, 50, 59, 60, 70) == pytest.approx(expected)
+    assert tree.coverage((0, 100 * MS)).posed.all()
+
+
 def test_a_first_pose_holds_from_the_start_only_if_it_comes_within_the_timeout():
     for first_ms, placed in ((400, True), (600, False)):
         tree = tree_of("base", timeout_ns=S // 2)
