@@ -13,7 +13,7 @@ from sensor_sim.batch.bodies import Bodies, ModelBodies, PrimBodies
 from sensor_sim.batch.body_models import Material, Model
 from sensor_sim.batch.models import empty_stage, read_model
 from sensor_sim.batch.mujoco_bodies import Frames, MujocoBodies
-from sensor_sim.batch.posed import NO_WORLD, Posed, indices
+from sensor_sim.batch.posed import NO_WORLD, Posed, check_count, indices, on_host
 from sensor_sim.batch.rays import Rays
 from sensor_sim.batch.sensors import Sensors
 from sensor_sim.compute import random_key
@@ -55,6 +55,7 @@ class Simulator(Engine):
     ) -> None:
         self._batches: list[Sensors] = []
         self._posed: list[Posed] = []  # each batch that has poses of its own
+        self._body_paths: set[str] = set()
         self._sensor_count, self._said_no_sensor = 0, False
         self.rig, self._has_rig = Rig.read({} if rig is None else rig), rig is not None
         options = self.rig.options
@@ -105,13 +106,15 @@ class Simulator(Engine):
                 raise SensorSimError(f"{name}: each copy of a body or site carries one, so leave `body_indices` out")
             on, body_indices, offset, hides_body = on.bodies, on.members, compose(on.offset, offset), on.hides_body
         if on is not None:
-            if on not in self._posed or isinstance(on, Sensors):
+            if not (isinstance(on, Bodies) and on in self._posed):
                 raise SensorSimError(f"{name}: `on` must be bodies of this simulator, from add_bodies() or bodies()")
             if worlds is not None:
                 raise SensorSimError(f"{name}: sensors on bodies are in their bodies' worlds, so leave `worlds` out")
-            body_indices = np.arange(len(on)) if body_indices is None else body_indices
-            count = len(body_indices) if count is None and np.ndim(body_indices) else count
-            members = indices(body_indices, count or 1, len(on), f"{name}: body_indices")
+            given = np.arange(len(on)) if body_indices is None else on_host(body_indices, f"{name}: body_indices")
+            check_count(count := given.size if count is None else count, name)
+            if body_indices is None and count != len(on):
+                raise SensorSimError(f"{name}: {count:,} sensors on {len(on):,} bodies need `body_indices`")
+            members = indices(given, count, len(on), f"{name}: body_indices")
         elif body_indices is not None:
             raise SensorSimError(f"{name}: body_indices needs `on`, the bodies that it counts in")
 
@@ -168,7 +171,8 @@ class Simulator(Engine):
     def bodies(self, paths: Iterable[str | Sdf.Path]) -> PrimBodies:
         """Take prims of the stage as bodies. From their first poses on, they and all beneath them follow those."""
         self.wait_until_ready()
-        self._posed.append(bodies := PrimBodies(self, paths))
+        self._posed.append(bodies := PrimBodies(self, paths, self._body_paths))
+        self._body_paths.update(bodies.paths)
         return bodies
 
     def reset_ns(self, time_ns: int) -> None:
@@ -198,12 +202,13 @@ class Simulator(Engine):
             each.history.begin_step(start_ns, end_ns)
             if isinstance(each, Bodies) and each.history.changes:  # a step of no time asks for the same window again
                 self.world.forget()
+        # Poses are kept from the start of the scans that this step completes, for the boxes that go with those.
+        needs_ns = [batch.tracer.poses_needed_from_ns(start_ns) for batch in self._batches]
+        keep_from_ns = min([start_ns, *needs_ns, *(sensor.from_ns for sensor in self._sensors.sensors)])
         scans = [batch.scan(start_ns, end_ns) for batch in self._batches]
         result = super()._advance(start_ns, end_ns, ready)
         for batch, scan in zip(self._batches, scans, strict=True):
             batch.newest = scan
-        needs_ns = [batch.tracer.poses_needed_from_ns(end_ns) for batch in self._batches]
-        keep_from_ns = min([start_ns, *needs_ns, *(sensor.from_ns for sensor in self._sensors.sensors)])
         for each in self._posed:
             each.history.end_step(keep_from_ns)
         return result

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -29,12 +29,18 @@ class Bodies(Posed):
 
     def set_poses(self, positions: Any, quaternions: Any = None, scalar_first: bool = False, jump: Any = False) -> None:
         with self._engine.lock:
+            if quaternions is None and not self._shown:
+                quaternions, scalar_first = self._first_quaternions(), False
             super().set_poses(positions, quaternions, scalar_first, jump)
             if not self._shown:
                 self._show()
                 self._shown = True
 
     set_poses.__doc__ = Posed.set_poses.__doc__
+
+    def _first_quaternions(self) -> rigid.Floats | None:
+        """The rotations that the bodies have before their first poses, if they have any."""
+        return None
 
     def _show(self) -> None:
         """Hand the bodies to the scene, once they have poses."""
@@ -94,14 +100,14 @@ class PrimBodies(Bodies):
     A pose is that of the prim's origin, with x forward and z up whatever the stage's up axis. Its scale stays.
     """
 
-    def __init__(self, engine: Engine, paths: Iterable[str | Sdf.Path]) -> None:
+    def __init__(self, engine: Engine, paths: Iterable[str | Sdf.Path], taken: Collection[str]) -> None:
         if isinstance(paths, str | Sdf.Path) or not isinstance(paths, Iterable):
             raise SensorSimError(f"bodies takes a list of prim paths, not {paths!r:.100}")
         prims = [find_prim(engine.stage, str(path), "paths") for path in paths]
         self.paths = tuple(str(prim.GetPath()) for prim in prims)
         if not self.paths or "/" in self.paths:
             raise SensorSimError("bodies needs the path of at least one prim, and the stage's root is none")
-        if repeated := [path for path, count in Counter(self.paths).items() if count > 1]:
+        if repeated := [path for path, count in Counter(self.paths).items() if count > 1 or path in taken]:
             raise SensorSimError(f"{repeated[0]} is given more than once, but a prim can follow only one pose")
         self._frames = np.array([rigid.pose(body_axes(prim).T) for prim in prims])
         self._stage_poses(engine)  # so that a prim which cannot move is refused now
@@ -111,6 +117,10 @@ class PrimBodies(Bodies):
     def _stage_poses(self, engine: Engine) -> rigid.Floats:
         engine.scene.sync()
         return engine.scene.poses(self.paths, [engine.time_ns])[:, 0]
+
+    def _first_quaternions(self) -> rigid.Floats:
+        poses = rigid.compose(self._stage_poses(self._engine), rigid.invert(self._frames))
+        return rigid.quaternions(np.where(np.isfinite(poses), poses, rigid.IDENTITY))
 
     def _show(self) -> None:
         engine = self._engine

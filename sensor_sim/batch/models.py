@@ -30,6 +30,7 @@ def read_model(
 
     `settings` are those that a rig gives one sensor, such as `xyz`, `rate_hz` or an attribute.
     """
+    settings = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in settings.items()}
     if isinstance(model, Rays):
         if unknown := settings.keys() - {"xyz", "rpy"}:
             raise SensorSimError(f"Rays take the settings xyz and rpy, but not {unknown.pop()}")

@@ -20,14 +20,14 @@ class Posed:
     """`count` like things. `worlds` holds each one's world, or `NO_WORLD`."""
 
     def __init__(self, engine: Engine, count: int, worlds: Any, name: str) -> None:
-        if isinstance(count, bool) or not isinstance(count, int | np.integer) or not 0 < count <= MAX_MEMBERS:
-            raise SensorSimError(f"{name}: count must be a whole number from 1 to {MAX_MEMBERS:,}, not {count!r}")
+        check_count(count, name)
         self._engine, self.name = engine, name
         self.worlds = np.full(count, NO_WORLD, np.int32)
         if worlds is not None:
             self.worlds[:] = indices(worlds, count, MAX_WORLDS, f"{name}: worlds")
         self.worlds.flags.writeable = False
         self.history = PoseHistory(engine.backend, int(count), name)
+        self.history.pool.lock = engine.lock  # a thread that reads ranges must not use the stream during a step
 
     def __len__(self) -> int:
         return len(self.worlds)
@@ -43,14 +43,25 @@ class Posed:
             self.history.set(self._engine.time_ns, positions, quaternions, scalar_first, jump)
 
 
+def check_count(count: object, name: str) -> None:
+    if isinstance(count, bool) or not isinstance(count, int | np.integer) or not 0 < count <= MAX_MEMBERS:
+        raise SensorSimError(f"{name}: count must be a whole number from 1 to {MAX_MEMBERS:,}, not {count!r}")
+
+
+def on_host(values: Any, what: str) -> NDArray[Any]:
+    """A list, or an array of any library, as a NumPy array."""
+    try:
+        return borrow(values, host(), host().stream())
+    except (ValueError, TypeError, BufferError, RuntimeError) as error:
+        raise SensorSimError(f"{what} is not an array of numbers: {error}") from None
+
+
 def indices(values: Any, count: int, end: int, what: str) -> NDArray[np.int32]:
     """One whole number below `end` for each of `count` members, from any array or from one number for all."""
-    try:
-        array = borrow(values, host(), host().stream())
-    except (ValueError, TypeError, BufferError) as error:
-        raise SensorSimError(f"{what} is not an array that can be read: {error}") from None
+    array = on_host(values, what)
     if array.shape not in ((), (count,)) or array.dtype.kind not in "iu":
-        raise SensorSimError(f"{what} must be {count:,} whole numbers, not {array.dtype} {list(array.shape)}")
+        given = f"{array.dtype} {list(array.shape)}"
+        raise SensorSimError(f"{what} must be whole numbers, one for each of count={count:,}, not {given}")
     if not 0 <= array.min() <= array.max() < end:
         raise SensorSimError(f"{what} must be from 0 to {end - 1:,}, but go from {array.min()} to {array.max()}")
     return np.broadcast_to(array, count).astype(np.int32)

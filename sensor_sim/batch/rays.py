@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from sensor_sim.batch.posed import on_host
 from sensor_sim.batch.rays_kernels import RayCasting, RayPoints, cast_rays, place_points
-from sensor_sim.compute import Nested, Struct, host, padded
-from sensor_sim.compute.exchange import borrow
+from sensor_sim.compute import Nested, Struct, padded
 from sensor_sim.errors import SensorSimError
 from sensor_sim.lidar.profile import MAX_BEAMS, check_size
 from sensor_sim.lidar.tracing.beams import trace_order
@@ -47,13 +47,12 @@ class Rays:
 
 
 def _vectors(values: Any, name: str) -> Floats:
-    try:
-        given = borrow(values, host(), host().stream())
-        vectors = np.array(given, np.float64, ndmin=2)
-    except (ValueError, TypeError, BufferError) as error:
-        raise SensorSimError(f"Rays: {name} is not an array of numbers: {error}") from None
+    vectors = np.atleast_2d(given := on_host(values, f"Rays: {name}"))
+    if vectors.dtype.kind not in "iuf":
+        raise SensorSimError(f"Rays: {name} is not an array of numbers, but of {vectors.dtype}")
     if vectors.shape[1:] != (3,) or not 0 < len(vectors) <= MAX_BEAMS:
         raise SensorSimError(f"Rays: {name} must be [beams, 3], with 1 to {MAX_BEAMS:,} beams, not {list(given.shape)}")
+    vectors = vectors.astype(np.float64)
     if not (usable := (abs(vectors) < _FARTHEST_M).all(axis=1)).all():
         raise SensorSimError(f"Rays: {name}[{usable.argmin()}] is not finite")
     return vectors

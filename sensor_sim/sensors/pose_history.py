@@ -14,7 +14,7 @@ from sensor_sim.errors import SensorSimError
 from sensor_sim.outputs.memory import Pool, TensorLayout, Tensors
 from sensor_sim.rigid import Floats
 from sensor_sim.sensors import pose_kernels as kernels
-from sensor_sim.sensors.pose_kernels import Intake, PoseTrack, Sampling
+from sensor_sim.sensors.pose_kernels import InstantMoves, Intake, PoseTrack, Sampling
 
 _REFUSALS = {
     kernels.BAD_POSITION: f"positions[{{}}] is NaN, infinite or over {kernels.FARTHEST_M:g} m from the origin",
@@ -103,18 +103,24 @@ class PoseHistory:
         self._raise_if_refused(self._refused[1], ", so that member was left out of the last step")
         entries, pending = self._entries, self._pending
         del entries[self._committed :]
-        if pending and self._restarts:
-            self.since_ns = self.since_ns if entries else start_ns
+        if pending and not entries:
+            self.since_ns = start_ns
+        elif pending and self._restarts and entries[0].time_ns == start_ns:  # the poses from before never held
             entries.clear()
             self._committed = 0
+        elif pending and start_ns == end_ns:
+            job = InstantMoves(now_ns=start_ns, previous=entries[-1].records, records=pending.records)
+            pending.memory.ready = self.stream.run(job, [(kernels.mark_moves_as_jumps, self.count)])
         if pending or entries:
             entries.append(_Entry(end_ns, *(pending or entries[-1])[1:]))
 
     def end_step(self, keep_from_ns: int) -> None:
         """Forget the poses that no window from `keep_from_ns` on will need."""
         entries = self._entries
-        if len(entries) > 2 and entries[-3].records is entries[-1].records:  # one entry covers a stretch at rest
-            del entries[-2]
+        if len(entries) > 2 and (
+            entries[-3].records is entries[-1].records or entries[-3].time_ns == entries[-1].time_ns
+        ):
+            del entries[-2]  # the ends of a stretch at rest, or of no time, say all of it
         del entries[: max(bisect_right(entries, keep_from_ns, key=_TIME) - 1, 0)]
         self._restarts &= self._pending is None
         self._committed, self._pending = len(entries), None
@@ -128,7 +134,7 @@ class PoseHistory:
 
     def steps_within(self, start_ns: int, end_ns: int) -> int:
         """Into how many stretches of steady motion a window falls."""
-        return max(len(self._around(start_ns, end_ns)) - 1, 1)
+        return max(len(set(map(_TIME, self._around(start_ns, end_ns)))) - 1, 1)
 
     def track(self, stream: Stream, start_ns: int, end_ns: int) -> PoseTrack:
         """The poses over a window, for work that is then queued on `stream`. The batch must be posed."""

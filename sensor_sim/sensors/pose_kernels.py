@@ -37,6 +37,7 @@ RECORD_SIZE = 8
 FARTHEST_M = 1e9
 UNIT_WITHIN = 0.1  # how far a quaternion's length may be from 1
 BAD_POSITION, BAD_QUATERNION = 0, 1
+_ROUNDING = 1e-12  # a quaternion that is kept is made unit again
 
 
 class Strided(NamedTuple):
@@ -103,7 +104,7 @@ def _unit(quaternion: Quaternion) -> tuple[Any, Value]:
 
 @formula
 def _is_near(position: Vec) -> Value:
-    return sum(abs(position)) < FARTHEST_M  # type: ignore[return-value]
+    return sum(part * part for part in position) < FARTHEST_M**2  # type: ignore[return-value]
 
 
 @formula
@@ -127,6 +128,29 @@ def take_poses(job: Intake, member: Value) -> None:
     x, y, z = select(_is_near(position) & is_rotation, position, Vec(np.nan, np.nan, np.nan))
     job.records.store_quad(2 * member, (x, y, z, from_bits(word)))
     job.records.store_quad(2 * member + 1, quaternion)
+
+
+class InstantMoves(Struct):
+    now_ns = Field(np.int64)
+    previous = Input(np.float64)
+    records = Array(np.float64)
+
+
+@formula
+def _pose_numbers(records: Buffer, member: Value) -> tuple[Value, ...]:
+    return *xyz(records.quad(2 * member)), *records.quad(2 * member + 1)
+
+
+@formula
+def _differ(first: tuple[Value, ...], second: tuple[Value, ...]) -> Value:
+    return sum(abs(a - b) for a, b in zip(first, second, strict=True)) > _ROUNDING  # type: ignore[return-value]
+
+
+@kernel(grain=8192)
+def mark_moves_as_jumps(job: InstantMoves, member: Value) -> None:
+    """In a step of no time, a member whose pose changes has jumped."""
+    if _differ(_pose_numbers(job.previous, member), _pose_numbers(job.records, member)):
+        job.records[RECORD_SIZE * member + 3] = from_bits(~job.now_ns)
 
 
 class PoseTrack(Struct):

@@ -300,3 +300,67 @@ def test_a_step_of_no_time_and_a_reset_show_new_poses(kind, device):
         sim.step(seconds)
         found.append(ranges_of(rays)[0, 0])
     np.testing.assert_allclose(found, [3, 4, 5, 6, 6, 7], atol=1e-5)
+
+
+@pytest.mark.parametrize("moves", ["body", "sensor"])
+@pytest.mark.parametrize("how", ["in no time", "after a reset"])
+def test_a_scan_has_beams_from_before_and_after_a_jump_that_was_not_marked(how, moves, device):
+    sim = sensor_sim.Simulator(None, device)
+    room, lidar = sim.add_bodies(ARRAYS, scale=(10, 5, 5)), sim.add_sensors("rplidar_s2e", rate_hz=10)
+    for batch in (room, lidar):
+        batch.set_poses([(0, 0, 0)])
+    sim.step(0.1)
+    if how == "after a reset":
+        sim.reset()
+    sim.step(0.051)
+    for x in np.linspace(1, 2, 50):
+        room.set_poses([(x, x, 0)]) if moves == "body" else lidar.set_poses([(-x, -x, 0)])
+        if how == "in no time":
+            sim.step(0)
+    sim.step(0.049)
+    assert len(room.history._entries) + len(lidar.history._entries) < 10
+    points, jump = np.asarray(lidar.points)[0, :, :2], round(0.51 * 3200)
+    np.testing.assert_allclose(abs(points[: jump - 1]).max(axis=1), 5, atol=0.15)
+    np.testing.assert_allclose(abs(points[jump + 1 :] - 2).max(axis=1), 5, atol=0.15)
+
+
+@pytest.mark.parametrize("up", ["Y", "Z"])
+def test_a_prim_that_is_given_only_positions_keeps_its_rotation(up, device):
+    stage, rng = new_stage(), np.random.default_rng(2)
+    UsdGeom.SetStageUpAxis(stage, up)
+    add_mesh(stage, "/Box", *ARRAYS, rotate=(20, 30, 40))
+    sim = sensor_sim.Simulator(stage, device)
+    box, rays = sim.bodies(["/Box"]), sim.add_sensors(sensor_sim.Rays(rng.normal(size=(20, 3))))
+    rays.set_poses([(0, 0, 0)])
+    sim.step(0.1)
+    inside = ranges_of(rays)
+    for batch in (box, rays):
+        batch.set_poses([(7, 8, 9)], scalar_first=True)
+    sim.step(0.1)
+    np.testing.assert_allclose(ranges_of(rays), inside, atol=1e-5)
+
+
+def test_a_prim_is_in_one_batch_only():
+    add_box(stage := new_stage(), "/Box")
+    sim = sensor_sim.Simulator(stage, device="cpu")
+    sim.bodies(["/Box"])
+    with pytest.raises(SensorSimError, match="/Box is given more than once"):
+        sim.bodies(["/Box"])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"on": np.arange(2)}, "`on` must be bodies"),
+        ({"count": 3}, "3 sensors on 2 bodies need `body_indices`"),
+        ({"count": "two"}, "count must be a whole number"),
+        ({"count": -2, "body_indices": 0}, "count must be a whole number"),
+        ({"count": 10**13, "body_indices": 0}, "count must be a whole number"),
+        ({"body_indices": [[0], [0, 1]]}, "body_indices is not an array"),
+        ({"body_indices": [0, 2]}, "body_indices must be from 0 to 1"),
+    ],
+)
+def test_bad_riders_are_refused(options, message):
+    sim = sensor_sim.Simulator(None, "cpu")
+    with pytest.raises(SensorSimError, match=message):
+        sim.add_sensors(sensor_sim.Rays(AXES), **{"on": sim.add_bodies(ARRAYS, 2), **options})

@@ -191,6 +191,7 @@ def test_bad_poses_are_refused_by_name_and_change_nothing(device, arguments, cau
     [
         ({"directions": np.ones((4, 2))}, r"directions must be \[beams, 3\]"),
         ({"directions": np.ones((0, 3))}, "with 1 to"),
+        ({"directions": np.broadcast_to(1.0, (10**13, 3))}, "with 1 to"),
         ({"directions": [(1, 0, 0), (0, 0, 0)]}, r"directions\[1\] is zero"),
         ({"directions": [(1, np.nan, 0)]}, r"directions\[0\] is not finite"),
         ({"directions": "ahead"}, "not an array of numbers"),
@@ -211,8 +212,8 @@ def test_bad_rays_are_refused(arguments, cause):
         ({"count": 2.5}, "count must be a whole number"),
         ({"count": 10**9}, "count must be a whole number from 1 to 4,194,304"),
         ({"count": 10**6}, "the limit is 134,217,728"),
-        ({"count": 2, "worlds": [0, 1, 2]}, "worlds must be 2 whole numbers"),
-        ({"count": 2, "worlds": [0.5, 1]}, "worlds must be 2 whole numbers"),
+        ({"count": 2, "worlds": [0, 1, 2]}, "worlds must be whole numbers, one for each of count=2"),
+        ({"count": 2, "worlds": [0.5, 1]}, "worlds must be whole numbers"),
         ({"count": 2, "worlds": [-1, 1]}, "worlds must be from 0"),
         ({"rate_hz": 10}, "Rays take the settings xyz and rpy"),
         ({"on": "/Cart"}, "`on` must be bodies"),
@@ -227,6 +228,16 @@ def test_a_bad_batch_is_refused_and_the_simulator_goes_on(device, arguments, cau
     with pytest.raises(SensorSimError, match=cause):
         sim.add_sensors(**{"model": Rays(fan(360)), **arguments})
     assert sim.step(0.1) == {}
+
+
+@pytest.mark.parametrize("model", [Rays((1, 0, 0)), "sick_tim781"])
+def test_settings_may_be_arrays_and_positions_as_far_as_the_limit(device, model):
+    sim, far = Simulator(None, device), np.full((1, 3), 5e8)
+    sim.add_bodies(([(5, -9, -9), (5, 9, -9), (5, 0, 9)], [(0, 1, 2)])).set_poses(far)
+    batch = sim.add_sensors(model, xyz=np.array([1.0, 0, 0]), rpy=np.zeros(3, np.float32))
+    batch.set_poses(far)
+    sim.step(0.1)
+    assert np.nanmedian(np.asarray(batch.points)[..., 0]) == pytest.approx(4, abs=0.02)
 
 
 def test_rays_have_no_intensity(device):
