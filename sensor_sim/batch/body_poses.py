@@ -75,7 +75,7 @@ def _sample_knots(job: BodyKnots, member: Value) -> None:
 
 
 class BodyPoses:
-    """`DevicePoses` from a history. It is also a source for `Scene.drive`, which samples on the host if it must.
+    """Gives a history to the tracer as `DevicePoses`, and to `Scene.drive`, which samples on the host if it must.
 
     For prims of the stage, `frames` [members, 3, 4] leads from each prim to the frame that is posed, and `earlier` says
     where the prims are until their first poses.

@@ -1,4 +1,4 @@
-"""From what `add_sensors` is given to what traces the batch."""
+"""Reads the model and the settings that `add_sensors` is given."""
 
 import os
 from collections.abc import Callable, Mapping

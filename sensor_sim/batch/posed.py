@@ -17,7 +17,7 @@ NO_WORLD = -1
 
 
 class Posed:
-    """`count` like things. `worlds` holds each one's world, or `NO_WORLD`."""
+    """A batch of `count` like members that are posed together. `worlds` holds each one's world, or `NO_WORLD`."""
 
     def __init__(self, engine: Engine, count: int, worlds: Any, name: str) -> None:
         check_count(count, name)

@@ -10,7 +10,7 @@ _PRODUCT_PROPERTIES = frozenset(("camera", "orderedVars", "sourceName", "channel
 
 
 class EditListener:
-    """Sets `edited` after such an edit, and drops the snapshots of sensor prims that it outdates."""
+    """Sets `edited` when a sensor or a product is edited, and drops the snapshots of prims that this outdates."""
 
     def __init__(self, stage: Usd.Stage) -> None:
         self.edited = True

@@ -51,7 +51,7 @@ class Obstructions:
     """Looks at each product's first scan, and at one every `INTERVAL_NS` after that."""
 
     def __init__(self, scene: Scene, world: World, backend: Backend, ignored: Callable[[str], Ignored]) -> None:
-        """`ignored` gives, for a product's key, the paths that each of its tiles does not see."""
+        """Watch a scene. `ignored` gives, for a product's key, the paths that each of its tiles does not see."""
         self._scene, self._world, self._backend, self._ignored = scene, world, backend, ignored
         self._stream = backend.stream()
         self._looked_ns: dict[str, int] = {}
@@ -81,7 +81,7 @@ class Obstructions:
         return messages
 
     def _causes(self, sensors: tuple[str, ...], ignored: Ignored, scan: Scan) -> Iterator[tuple[tuple[str, str], str]]:
-        """Each cause, as a sensor and a prim, with its message."""
+        """Find what blinds each sensor. Each cause is a sensor and a prim, with its message."""
         count = min(max(_BEAMS_OF_ALL_TILES // len(sensors), _FEWEST_BEAMS), _BEAMS)
         directions = scan.beam_directions(np.arange(count, dtype=np.float64) * _STRIDE % 1)
         if not len(directions):
@@ -115,7 +115,7 @@ class Obstructions:
     def _trace(
         self, ignored: Ignored, poses: Floats, directions: Floats, time_ns: int
     ) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
-        """[tiles, beams]: how far each beam's first surface is, and its prim."""
+        """The distance to each beam's first surface, and that surface's prim, as [tiles, beams]."""
         backend, shape = self._backend, (len(poses), len(directions))
         in_world = np.pad(directions @ poses[..., :3].swapaxes(1, 2), ((0, 0), (0, 0), (0, 1)))
         job = _Probe(

@@ -40,7 +40,7 @@ class Product:
 
     @property
     def authored(self) -> Authored | None:
-        """What the first tile says, which supplies every attribute."""
+        """The attributes of the product's first sensor, which hold for all its tiles."""
         return self.tiles[0] if self.tiles else None
 
     def read_profile(self, authored: Authored) -> Any:
@@ -93,7 +93,7 @@ def find_products(
 
 
 def _render_product(prim: Usd.Prim, sensors: Mapping[str, Authored]) -> Product | None:
-    """None if the prim is gone, or is a camera's."""
+    """Read a RenderProduct. It gives None if the prim is gone, or if it is a camera's."""
     if not prim:
         return None
     stage, cameras, var_paths = prim.GetStage(), _targets(prim, "camera"), _targets(prim, "orderedVars")

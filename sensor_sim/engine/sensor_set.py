@@ -33,7 +33,7 @@ class _Running:
 
 
 class SensorSet:
-    """`products` holds every selected product, and `sensors` the keys of those that each sensor runs.
+    """The running sensors. `products` holds each selected product, and `sensors` the keys that each sensor runs.
 
     Like products share a sensor, which traces them in one launch. One that is edited gets its own, and is gathered
     again as soon as it is in phase with its like.

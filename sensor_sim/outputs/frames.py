@@ -41,7 +41,7 @@ class Scan(ABC):
 
     @property
     def firing_window_ns(self) -> tuple[int, int]:
-        """From when to when its points were measured."""
+        """The first and the last time at which the scan's points were measured."""
         return self.timestamp_ns, self.timestamp_ns
 
     def tile_params(self, offsets: np.ndarray | None = None) -> dict[str, np.ndarray]:
@@ -56,7 +56,7 @@ class Scan(ABC):
     @property
     @abstractmethod
     def params(self) -> dict[str, np.ndarray]:
-        """By the contract's names, with its types and shapes."""
+        """The scan's params, with the names, types and shapes of the ovrtx contract."""
 
     @abstractmethod
     def beam_directions(self, fractions: Floats) -> Floats:

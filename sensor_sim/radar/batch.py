@@ -16,7 +16,7 @@ MAX_RADARS = 50_000
 
 
 class RadarBatch(BatchTracer):
-    """A radar's row holds its detections by falling RCS, and then misses."""
+    """Scans a batch of radars. Each one's row holds its detections by falling RCS, and then misses."""
 
     beams, channels = MAX_DETECTIONS, tuple(BatchOutput.members)
 

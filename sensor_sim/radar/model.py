@@ -41,7 +41,7 @@ class Radar(Sensor):
         self._scanner = Scanner(setup.paths[0], setup.scene, setup.world, self._pool, profile, ProductJob(), ends)
 
     def retune(self, profile: RadarProfile, now_ns: int, presentation_only: bool) -> None:
-        """Every accepted edit restarts the cycle."""
+        """Take an accepted edit, which restarts the radar's cycle."""
         if not presentation_only:
             self._take_profile(profile)
         super().retune(profile, now_ns, presentation_only=False)

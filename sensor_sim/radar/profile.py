@@ -65,7 +65,7 @@ class ScanConfig:
 
     @property
     def rays(self) -> tuple[int, ...]:
-        """Columns and rows."""
+        """The numbers of columns and rows in the grid of rays."""
         return tuple(max(1, int(2 * half_deg * self.values.raysPerDeg)) for half_deg in self.lit_deg)
 
 

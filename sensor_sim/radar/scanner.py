@@ -20,7 +20,10 @@ J = TypeVar("J", bound=Job)
 
 
 class Scanner(Generic[J]):
-    """The caller fills what its kind of `job` adds. `ends` are the kernels that place a radar and write its output."""
+    """Queues scans. The caller fills in what its kind of `job` adds.
+
+    `ends` are the kernel that places a radar and the one that writes its output.
+    """
 
     def __init__(
         self,

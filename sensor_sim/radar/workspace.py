@@ -1,4 +1,4 @@
-"""What the radars of one simulator share: like ones their tables, and all of them the memory that scans work in."""
+"""Like radars share their tables, and all the radars of a simulator share the memory that scans work in."""
 
 from collections import deque
 from collections.abc import Hashable, Iterator
@@ -69,16 +69,15 @@ class _Scratch:
         if (key := tuple(sizes.items())) not in self._cubes:
             arrays = {name: self._arrays[name][:size] for name, size in sizes.items()}
             self._cubes[key] = Cube(**{"merged_orders": arrays["orders"], **arrays})
-        if len(self._by_instance[0]) <= (
-            count := instance_count(job.scene or View())
-        ):  # with room for lanes that miss, and edits
+        count = instance_count(job.scene or View())
+        if len(self._by_instance[0]) <= count:  # leave room for lanes that miss, and for edits
             self._by_instance = tuple(self._backend.zeros((2, count + count // 8 + 1), np.int32))
         job.cube, job.aims, job.sensor = self._cubes[key].replaced(settings=settings), self._aims, self._sensor
         job.bands, job.first_aim = self._by_instance
 
 
 class Workspace:
-    """It lives for as long as any of the simulator's radars does."""
+    """The tables and scratch memory of one simulator's radars. It lives for as long as any of those does."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend

@@ -77,11 +77,11 @@ class Sensor(ABC):
 
     @property
     def phase(self) -> Hashable:
-        """How far it has come. Like sensors are gathered only when this is equal."""
+        """How far the sensor is through its scans. Like sensors are gathered only when this is equal."""
         return self
 
     def take_over(self, members: Sequence[tuple[Any, int]]) -> None:
-        """Go on where some products are, each given as its sensor and its number there, in place of a `reset`."""
+        """Continue the scans of some products instead of a `reset`. Each is given as (its sensor, its index there)."""
         raise NotImplementedError
 
     def retune(self, profile: Any, now_ns: int, presentation_only: bool) -> None:

@@ -54,7 +54,7 @@ def time_params(frame_id: int, timestamp_ns: int, window_ns: tuple[int, int]) ->
 
 
 def pose_params(positions_m: NDArray[np.float32], orientations: NDArray[np.float32]) -> Params:
-    """From [2, 3] and [2, 4]: at the two ends of the window."""
+    """The params for a sensor's positions [2, 3] and quaternions [2, 4] at the two ends of a window."""
     return {
         "frameStartPosM": positions_m[0],
         "frameStartOrientation": orientations[0],

@@ -128,7 +128,7 @@ class PoseHistory:
         self._checked.reverse()
 
     def restart(self, now_ns: int) -> None:
-        """For when the clock jumps: the members stand where they are, and their next poses are a jump."""
+        """Follow a jump of the clock. The members stand where they are, and their next poses are a jump."""
         self._entries = [entry._replace(time_ns=now_ns) for entry in self._entries[: self._committed][-1:]]
         self._committed, self._restarts, self.since_ns = len(self._entries), True, 0
 
@@ -149,7 +149,7 @@ class PoseHistory:
         return track
 
     def poses(self, times_ns: ArrayLike) -> Floats:
-        """[members, times, 3, 4] on the host, which waits for the device. They are NaN before the first poses."""
+        """The poses [members, times, 3, 4] on the host, which waits for the device. They are NaN until any are set."""
         times_ns = np.ascontiguousarray(times_ns, np.int64)
         shape = self.count, len(times_ns), 3, 4
         if not (self._entries and len(times_ns)):

@@ -179,7 +179,7 @@ def _entry(track: PoseTrack, number: Value) -> Any:
 
 @routine
 def sample(track: PoseTrack, member: Value, time_ns: Value) -> Sample:
-    """One member at an int64 time. It moves steadily within each step, and goes on so past the last."""
+    """Sample one member's pose at an int64 time. It moves steadily within each step, and goes on so past the last."""
     low, high = i32(0), track.entries - 1
     while high - low > 1:
         middle = (low + high) >> 1
@@ -206,7 +206,7 @@ class Mounting(Struct):
 
 @routine
 def sample_mounted(mounting: Mounting, sensor: Value, time_ns: Value) -> Sample:
-    """One sensor at an int64 time."""
+    """Sample the pose of one sensor at an int64 time."""
     member = mounting.carriers[sensor] if mounting.carriers.size != 0 else sensor
     pose, last_jump_ns = sample(mounting.track, member, time_ns)
     return Sample(compose(pose, load_pose(mounting.offset, 0)), last_jump_ns)

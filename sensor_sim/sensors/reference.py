@@ -93,13 +93,13 @@ class Reference:
 
     @classmethod
     def read(cls, values: Values, compensated: bool = False) -> "Reference":
-        """From the values of a table that holds `REFERENCE_ATTRIBUTES`."""
+        """Read a reference from the values of a table that holds `REFERENCE_ATTRIBUTES`."""
         frame = FrameOfReference[values.outputFrameOfReference]
         custom = tuple(values.customFrameOfReferenceTrafo.tolist())
         return cls(frame, values.elementsCoordsType == "SPHERICAL", custom, compensated)
 
     def transforms(self, poses: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Sensor frame to presented frame, [..., 3, 4], for sensors at `poses`."""
+        """The transforms [..., 3, 4] from the sensor's frame to the presented one, for sensors at `poses`."""
         if self.frame == FrameOfReference.WORLD:
             return poses
         return np.broadcast_to(self._fixed, poses.shape)
@@ -110,7 +110,7 @@ class Reference:
 
 
 class Mount:
-    """The poses of some sensors: the ISO 8855 sensor frame to the world.
+    """Gives the poses of some sensors, which lead from their ISO 8855 frames to the world.
 
     A sensor with no pose raises PoseError if the mount is `strict`, and else has NaN.
     """
@@ -166,6 +166,6 @@ def is_authored_on_its_side(stage: Usd.Stage, path: str) -> bool:
 
 
 def read_axes(authored: Authored, usual: str = "camera") -> str:
-    """A key of `AXES`: what `sensorSim:axes` says, or else `usual`."""
+    """The key of `AXES` that `sensorSim:axes` names, or `usual` if it is not set."""
     axes: str = OWN_TABLE.read(authored).axes
     return usual if axes == "auto" else axes

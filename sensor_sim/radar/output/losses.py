@@ -20,7 +20,7 @@ class Losses:
         self._warned: set[int] = set()
 
     def report(self, stream: Stream) -> None:
-        """Call it after the scans that are queued on `stream`."""
+        """Warn of what earlier scans lost. Call it once a scan is queued on `stream`."""
         stream.download(self.worst, self._on_host)
         name, kept = self._name, self._on_host[KEPT]
         if kept > MAX_DETECTIONS and KEPT not in self._warned:

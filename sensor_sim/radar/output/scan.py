@@ -29,7 +29,7 @@ def output_into(block: Block) -> Output:
 
 
 class _Points(Tensors):
-    """A scan's tensors, with another of them as `Coordinates`."""
+    """A scan's tensors, of which a chosen one is given under the name `Coordinates`."""
 
     def __init__(self, pool: Pool, tensors: Tensors, coordinates: str) -> None:
         super().__init__(

@@ -60,7 +60,7 @@ class Echo(NamedTuple):
 
 
 class Content(NamedTuple):
-    """One cell's echoes together."""
+    """The sum of the echoes in one cell."""
 
     real: Any
     imaginary: Any
@@ -187,7 +187,7 @@ def find(cube: Cube, key: Value) -> Value:
 
 @routine
 def _claim(cube: Cube, key: Value) -> Value:
-    """Like `find`, but it makes the record. -1 means that the table is full."""
+    """Find a cell's record, or make it. It gives -1 if the table is full."""
     slot = i32(_home(cube, key))
     for _ in range(_MAX_PROBES):
         found = cube.records[slot * RECORD_WORDS]

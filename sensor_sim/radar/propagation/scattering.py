@@ -50,7 +50,7 @@ class Tube(NamedTuple):
 
 
 class Patch(NamedTuple):
-    """A tube's footprint."""
+    """The footprint of a ray tube on a surface."""
 
     normal: Vec
     cosine: Value  # of the incidence

@@ -117,7 +117,7 @@ def scan_settings(profile: RadarProfile, scan: ScanConfig, backend: Backend) -> 
 
 
 def at_entry(settings: Settings, matrix: Floats) -> Settings:
-    """`settings` for one firing, given its `to_turns`."""
+    """A scan's settings for one firing, whose matrix comes from `to_turns`."""
     return settings.replaced(to_turns=matrix.ravel(), from_turns=np.linalg.inv(matrix).ravel())
 
 
