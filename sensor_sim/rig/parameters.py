@@ -14,6 +14,7 @@ from sensor_sim.files import expand_user
 NODE_NAME = "sensor_sim"
 SECTION = "ros__parameters"
 PATH_SETTINGS = ("stage", "model", "firetimes", "trajectory")
+NEW_PATH_SETTINGS = ("record", "rviz_view")
 MAX_FILE_BYTES = 16 << 20
 MAX_PARAMETERS = 100_000
 
@@ -78,6 +79,8 @@ def located(name: str, value: Any, folder: Path) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if name.partition(".")[0] == "asset_roots":
         return [_root(each, folder) for each in value] if isinstance(value, list | tuple) else _root(value, folder)
+    if name.rpartition(".")[2] in (*PATH_SETTINGS, *NEW_PATH_SETTINGS) and isinstance(value, str):
+        value = _file_name(value)
     if name.rpartition(".")[2] in PATH_SETTINGS and isinstance(value, str) and Path(value).suffix:
         beside = folder / expand_user(value.strip())
         return str(beside) if os.path.exists(beside) else value  # noqa: PTH110 (Path's raises for a long name)
@@ -89,13 +92,26 @@ def _root(entry: Any, folder: Path) -> Any:
     if not entry or not isinstance(entry, str | os.PathLike):
         return entry
     prefix, equals, root = os.fspath(entry).rpartition("=")
-    beside = folder / expand_user(root.strip())
+    beside = folder / expand_user(_file_name(root.strip()))
     return f"{prefix}{equals}{beside}" if root and os.path.isdir(beside) else os.fspath(entry)  # noqa: PTH112
+
+
+def _file_name(text: str) -> str:
+    """A path that the locale cannot spell, by its bytes in UTF-8."""
+    try:
+        return os.fsdecode(os.fsencode(text))
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode(errors="surrogateescape"))
+
+
+def spelled(text: str, errors: str = "backslashreplace") -> str:
+    """Text from the system, with the bytes that the locale could not read taken as UTF-8."""
+    return text.encode(errors="surrogateescape").decode(errors=errors)
 
 
 def typed_parameter(word: str) -> tuple[str, Any]:
     """`name:=value` from a command line. Only a list or a quoted value is YAML, so `#` and `: ` in a path stay text."""
-    name, found, value = word.partition(":=")
+    name, found, value = spelled(word, "surrogateescape").partition(":=")
     if not (found and name):
         raise SensorSimError(f"-p takes name:=value, not {word!r}")
     try:

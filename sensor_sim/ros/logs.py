@@ -4,6 +4,8 @@ import logging
 
 from rclpy.impl.rcutils_logger import RcutilsLogger
 
+from sensor_sim.rig.parameters import spelled
+
 
 class RosHandler(logging.Handler):
     """Sends Python's log records to a node's logger, and so to the console, the log file and /rosout."""
@@ -13,7 +15,7 @@ class RosHandler(logging.Handler):
         self._ros_logger = ros_logger
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = self.format(record)
+        text = spelled(self.format(record))
         # rclpy ties each call site to one severity.
         if record.levelno >= logging.ERROR:
             self._ros_logger.error(text)

@@ -14,6 +14,7 @@ from sensor_sim.lidar.core.attributes import ISAAC
 from sensor_sim.radar.attributes import OLDER_TABLE
 from sensor_sim.rig import Rig
 from sensor_sim.rig.node_settings import qos_overrides
+from sensor_sim.rig.parameters import spelled
 from sensor_sim.rig.settings import SensorSettings
 from sensor_sim.rig.values import setting_names
 
@@ -28,6 +29,8 @@ LONGEST_ARRAY = 4096  # a longer one is declared without its value, which would 
 def plain(value: Any) -> Any:
     """A value as one of ROS's parameter types, or None."""
     array = np.asarray(value if isinstance(value, str | np.ndarray) or not hasattr(value, "__len__") else list(value))
+    if array.dtype.kind == "U" and array.size:
+        array = np.vectorize(spelled)(array)
     fits = array.dtype.kind in "biufU" and array.ndim <= 1 and 0 < array.size <= LONGEST_ARRAY
     return array.tolist() if fits and (array.dtype.kind != "u" or array.max() < 2**63) else None
 

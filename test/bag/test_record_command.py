@@ -125,6 +125,16 @@ def test_a_warning_does_not_run_on_from_the_progress_bar(record, capsys, monkeyp
     assert "%|" not in line
 
 
+def test_accented_files_and_frames_work_in_an_ascii_locale(world, tmp_path, device):
+    (tmp_path / "allée.tum").write_text("0 0 0 0 0 0 0 1\n0.2 1 0 0 0 0 0 1\n")
+    rig = "/**:\n  ros__parameters:\n    follow.robot: {prim: /Robot, trajectory: allée.tum}\n"
+    (tmp_path / "réglages.yaml").write_text(rig, encoding="utf-8")
+    words = "--params-file", tmp_path / "réglages.yaml", "-p", "lidar.frame_id:=tête", "-p", "products:=lidar"
+    command = [sys.executable, "-m", "sensor_sim.cli", "record", world, tmp_path / "été", "--device", device, *words]
+    subprocess.run(command, env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}, check=True)
+    assert [cloud.header.frame_id for cloud in decoded_bag(tmp_path / "été")["/lidar/points"]] == ["tête"]
+
+
 def test_the_namespace_chooses_among_a_files_robots(record, tmp_path, capsys):
     text = "".join(f"/{name}/**:\n  ros__parameters: {{frame_prefix: {name}/}}\n" for name in ("one", "two"))
     (tmp_path / "fleet.yaml").write_text(text)

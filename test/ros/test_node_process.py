@@ -138,6 +138,15 @@ def test_the_node_runs_with_no_home(ros, probe, device, room, monkeypatch):
     assert clouds
 
 
+def test_the_node_takes_accented_paths_and_frames_in_an_ascii_locale(ros, probe, device, room):
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    words = "--device", device, "-p", "clock:=internal", "-p", "lidar.frame_id:=tête"
+    with ros.node_process("run", room.rename(room.with_name("pièce.usda")), *words, env=ascii_only) as node:
+        clouds = probe.listen("/lidar/points")
+        probe.until(lambda: clouds or node.poll() is not None)
+    assert clouds[0].header.frame_id == "tête"
+
+
 def test_a_signal_ends_the_node_while_it_compiles(ros, device, room, tmp_path):
     cold = {"SENSOR_SIM_CACHE": str(tmp_path / "empty cache")}
     with ros.node_process("run", room, "--device", device, stderr=subprocess.PIPE, env=cold) as node:
