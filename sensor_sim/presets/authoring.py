@@ -18,6 +18,7 @@ from sensor_sim.presets.calibration import read_calibration
 from sensor_sim.presets.calibration.sensor import Calibration
 from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.scene import open_stage
+from sensor_sim.scene.usd.layers import usd_path
 from sensor_sim.sensors.attributes import Authored
 from sensor_sim.sensors.model import Modality, model_of
 
@@ -52,7 +53,7 @@ def define_sensor(
     authored = Authored.of(asset.GetDefaultPrim())
     edits = _at_rate(authored, rate_hz, str(model))
     prim = stage.DefinePrim(prim_path)
-    prim.GetReferences().AddReference(str(source.resolve()))
+    prim.GetReferences().AddReference(usd_path(source.resolve()))
     _author(prim, authored, edits)
     if named:
         _level(prim)

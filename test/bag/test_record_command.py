@@ -128,11 +128,13 @@ def test_a_warning_does_not_run_on_from_the_progress_bar(record, capsys, monkeyp
 def test_accented_files_and_frames_work_in_an_ascii_locale(world, tmp_path, device):
     (tmp_path / "allée.tum").write_text("0 0 0 0 0 0 0 1\n0.2 1 0 0 0 0 0 1\n")
     rig = "/**:\n  ros__parameters:\n    follow.robot: {prim: /Robot, trajectory: allée.tum}\n"
+    rig += "    top: {model: télémètre.usda}\n"
+    assert main(["convert", "sick_tim781", str(tmp_path / "télémètre.usda")]) == 0
     (tmp_path / "réglages.yaml").write_text(rig, encoding="utf-8")
-    words = "--params-file", tmp_path / "réglages.yaml", "-p", "lidar.frame_id:=tête", "-p", "products:=lidar"
+    words = "--params-file", tmp_path / "réglages.yaml", "-p", "top.frame_id:=tête", "-p", "products:=top"
     command = [sys.executable, "-m", "sensor_sim.cli", "record", world, tmp_path / "été", "--device", device, *words]
     subprocess.run(command, env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}, check=True)
-    assert [cloud.header.frame_id for cloud in decoded_bag(tmp_path / "été")["/lidar/points"]] == ["tête"]
+    assert [cloud.header.frame_id for cloud in decoded_bag(tmp_path / "été")["/top/points"]] == ["tête"] * 3
 
 
 def test_the_namespace_chooses_among_a_files_robots(record, tmp_path, capsys):
