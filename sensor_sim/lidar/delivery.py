@@ -83,7 +83,7 @@ class CoreLidar(Lidar):
                 if not profile.instant:
                     frames += self._sweep(from_ns, to_ns, closes)
                 elif (closes or profile.partial) and not has_flashed:
-                    frames += self._flash(from_ns)
+                    frames += self._flash(to_ns if profile.optics.gazebo else from_ns)
         return frames
 
     def _number_from(self, frame_id: int) -> None:

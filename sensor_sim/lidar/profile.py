@@ -52,7 +52,7 @@ class Optics:
     transmission_weight: float = 1
     grazing: float = 0  # a rough surface's diffuse return falls with the cosine no further than this
     visual: bool = False  # materials take their visual inputs into account
-    gazebo: bool = False  # every surface is opaque, and returns its laser_retro
+    gazebo: bool = False  # every surface is opaque and returns its laser_retro, and a flash is delivered at once
     shaded: bool = False  # the angle of incidence is taken from authored normals
 
 

@@ -94,7 +94,7 @@ def add_sensor(
         set_attribute(prim, f"{STATES.prefix}s001:{column}", kind, array.FromNumpy(values))
     set_attribute(prim, "omni:sensor:frameRate", types.Double2, Gf.Vec2d(number(sensor, "update_rate", 0), 1))
     set_attribute(prim, "sensorSim:axes", types.Token, "iso")
-    set_attribute(prim, "sensorSim:gazeboSurfaces", types.Bool, True)
+    set_attribute(prim, "sensorSim:gpuLidar", types.Bool, True)
     set_attribute(prim, "sensorSim:rangeNoiseM", types.Float, float(np.hypot(sigma_m, outputs.noise_m)))
     set_attribute(prim, "sensorSim:layout", types.Token, " ".join(outputs.topics))
     set_attribute(prim, "sensorSim:topics", types.TokenArray, list(map(ros_name, outputs.topics.values())))

@@ -119,7 +119,7 @@ def _optics(core: Values, own: Values) -> Optics:
         reflection_weight=core.reflectionPowerFraction,
         transmission_weight=core.transmissionPowerFraction,
         grazing=own.grazingReturn,
-        gazebo=own.gazeboSurfaces,
+        gazebo=own.gpuLidar,
     )
 
 
