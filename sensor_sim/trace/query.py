@@ -20,11 +20,7 @@ from sensor_sim.compute import (
     spread,
 )
 from sensor_sim.trace.search import search_by
-from sensor_sim.trace.view import (
-    Hit,
-    Ray,
-    View,
-)
+from sensor_sim.trace.view import Hit, Ray, View
 from sensor_sim.trace.walks.binary import binary_walk
 from sensor_sim.trace.walks.interleaved import interleaved_walk
 from sensor_sim.trace.walks.packet import packet_walk
@@ -33,6 +29,7 @@ PACKET_RAD, PACKET_M = 0.3, 2.0  # how far the rays that walk as one packet may 
 BUNDLE_RAD, MOST_BUNDLES = 0.06, 5  # failing that, a few narrow bundles, as off a wall and a floor, are a packet each
 
 _search_binary, _search_packet, _search_interleaved = map(search_by, (binary_walk(), packet_walk(), interleaved_walk()))
+_search_still = search_by(binary_walk(), movers=False)
 
 
 @formula
@@ -83,6 +80,8 @@ def _nearest_in_lanes(view: View, viewer: Value, ray: Ray, near_m: Any, far_m: A
 @routine
 def _nearest_in_thread(view: View, viewer: Value, ray: Ray, near_m: Any, far_m: Any) -> Hit:
     hit, near, live = _start(ray, near_m, far_m)
+    if live and view.moving.count == 0:
+        return _search_still(view, viewer, ray, near, hit)
     return _search_binary(view, viewer, ray, near, hit) if live else hit
 
 

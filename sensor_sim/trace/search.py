@@ -77,11 +77,11 @@ def _is_alive(view: View, mover: Value, time: Any) -> Any:
     return (view.alive[2 * mover] <= time) & (time < view.alive[2 * mover + 1])
 
 
-def search_by(walk: Walk) -> Callable[..., Hit]:
+def search_by(walk: Walk, movers: bool = True) -> Callable[..., Hit]:
     """The routine `(view, viewer, ray, near, miss)` that gives the nearest hit, by one kind of walk.
 
     A walk brings all its lanes to one leaf, or each to its own. The same code serves both: values that come from the
-    leaf then have one lane, or many.
+    leaf then have one lane, or many. Without `movers` it is for a scene that has none, and needs fewer registers.
     """
     new_stack, begin, beam_of, next_leaf = walk
 
@@ -89,7 +89,7 @@ def search_by(walk: Walk) -> Callable[..., Hit]:
     def in_scene(view: View, viewer: Value, ray: Ray, near: Value, hit: Hit) -> Hit:
         stack = new_stack()
         # The fixed instances, the movers that all viewers share, and those of this one's world.
-        for moves in range(select(view.moving.count == 0, 1, 3)):
+        for moves in range(select(view.moving.count == 0, 1, 3) if movers else 1):
             layer = view.moving if moves else view.fixed
             root = _own_root(view, viewer) if moves == 2 else layer.root
             if layer.count == 0 or root < 0:
@@ -142,14 +142,15 @@ def search_by(walk: Walk) -> Callable[..., Hit]:
         while any_lane(meshes):  # once, unless some lanes are in rigid meshes and others in deforming ones
             kind = first_lane(kinds, meshes)
             chosen, meshes = meshes & (kinds == kind), meshes & (kinds != kind)
-            tree = Tree(view.moving.nodes if kind == DEFORMING else view.nodes, view.primitives, 4 * PRIMITIVE_QUADS)
+            deforms = movers and kind == DEFORMING
+            tree = Tree(view.moving.nodes if deforms else view.nodes, view.primitives, 4 * PRIMITIVE_QUADS)
             slabs, beam = slabs_of(origin, direction), beam_of(origin, direction, far)
             axes, cursor = ray_axes(origin, direction), begin(stack, root, outer, far)
             while True:
                 leaf, cursor = next_leaf(tree, stack, cursor, slabs, beam, near, select(chosen, found.distance, -1))
                 if not any_lane(leaf != DONE):
                     break
-                found = among_triangles(view, leaf, kind == DEFORMING, first_point, ray.time, axes, near, found)
+                found = among_triangles(view, leaf, deforms, first_point, ray.time, axes, near, found)
         return Found(found.distance + skipped, found.primitive, found.u, found.v)
 
     return in_scene
