@@ -324,7 +324,7 @@ def name_set(names: Iterable[str]) -> set[str]:
 def _seconds(seconds: float, what: str) -> float:
     try:
         if 0 <= seconds < math.inf:
-            return float(seconds)
+            return float(str(seconds) if isinstance(seconds, np.float32) else seconds)  # 0.02 as it was typed
     except TypeError:
         pass
     raise SensorSimError(f"{what} must be a finite number of seconds, at least 0, not {seconds!r}")

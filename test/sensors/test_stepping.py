@@ -195,3 +195,8 @@ def test_a_viewports_product_is_passed_over_although_its_camera_was_not_saved(de
     author(stage.GetPrimAtPath("/Viewport/Color"), sourceName="LdrColor")
     assert list(Simulator(stage, device).step(0.1)) == ["/Lidar"]
     assert "Viewport" not in caplog.text
+
+
+def test_a_float32_step_is_taken_as_it_was_typed(device):
+    sim = Simulator(lidar_with(frameRate=(10, 1))[0], device, lazy_outputs=True)
+    assert [len(sim.step(np.float32(0.02))["/Lidar"].frames) for _ in range(10)] == [0, 0, 0, 0, 1] * 2
