@@ -43,7 +43,7 @@ def _table(table: Table) -> Iterator[str]:
 
 
 def _row(row: Attribute) -> str:
-    note = "*No effect.* " if row.no_effect else "*Presentation.* " if row.presentation else ""
+    note = "*No effect on a scan.* " if row.no_effect else "*Presentation.* " if row.presentation else ""
     return f"| `{row.name}` | {row.type} | {_shown(row.default)} | {row.rule} | {note}{row.doc} |"
 
 

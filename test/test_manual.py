@@ -13,13 +13,13 @@ from pxr import Sdf
 from sensor_sim import cli
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "DESIGN.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "DESIGN.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The design's example is a sketch, and the recipes need ROS: the node's tests run those.
 EXAMPLE_PAGES = [page for page in PAGES if page.name not in ("DESIGN.md", "recipes.md")]
 
 
 def python(*words):
-    """In a process of its own, since examples edit the demo's stage, whose layer USD shares."""
+    """In a process of its own, as a reader would run it."""
     settings = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     return subprocess.run([sys.executable, *words], env=settings, stdout=subprocess.PIPE, text=True, check=False)
 
