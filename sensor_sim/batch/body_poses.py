@@ -104,9 +104,11 @@ class BodyPoses:
         stream.run(job, [(_sample_knots, self.count)])
 
     def __call__(self, times_ns: NDArray[np.int64]) -> Floats:
-        """The prims' poses [members, times, 3, 4] on the host, which waits for the device."""
-        assert self._frames is not None
-        assert self._earlier is not None
-        poses = rigid.compose(self._history.poses(times_ns), self._frames[:, None])
-        poses[:, times_ns < (self._history.since_ns if self._history.is_posed else _NEVER_NS)] = self._earlier[:, None]
+        """The poses [members, times, 3, 4] on the host, which waits for the device."""
+        history = self._history
+        poses = history.poses(times_ns)
+        if self._frames is not None:
+            poses = rigid.compose(poses, self._frames[:, None])
+        too_early = times_ns < (history.since_ns if history.is_posed else _NEVER_NS)
+        poses[:, too_early] = np.nan if self._earlier is None else self._earlier[:, None]
         return poses

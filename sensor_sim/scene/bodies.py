@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sensor_sim.rigid import compose
+from sensor_sim.scene import truth
 from sensor_sim.scene.arrays import NO_WORLD, BodyRows, DevicePoses, Motion, Movers
 from sensor_sim.scene.content.rows import NO_ROWS, Rows, join
 from sensor_sim.scene.scene import Scene
@@ -21,6 +23,17 @@ class _Batch:
     poses: DevicePoses
     first_body: int
     worlds: NDArray[np.int32]  # by member
+
+    def boxes(self, time_ns: int, labelled_only: bool) -> NDArray[Any]:
+        """The boxes, as `truth.BOX` rows, of the members that have a pose. They lie along the members' axes."""
+        rows = self.rows.take(self.rows.class_id >= labelled_only)
+        if not len(rows):  # so that nothing waits for the device
+            return np.zeros(0, truth.BOX)
+        poses = self.poses(np.array([time_ns], np.int64))[rows.track, 0]
+        posed = np.isfinite(poses).all(axis=(1, 2))
+        rows, poses = rows.take(posed), poses[posed]
+        placed = replace(rows, transform=compose(poses, rows.transform))
+        return truth.boxes(placed, replace(rows, transform=poses), np.eye(3))
 
 
 class SceneWithBodies:
@@ -48,6 +61,7 @@ class SceneWithBodies:
     def add(self, rows: Rows, poses: DevicePoses, first_body: int, worlds: NDArray[np.int32]) -> None:
         """Show bodies that are not on the stage. Each row's track is the member of `poses` that carries it."""
         self._batches += (_Batch(rows, poses, first_body, worlds),)
+        self._scene.extra_boxes.append(self._batches[-1].boxes)
 
     def claim(self, paths: Sequence[str], first_body: int) -> None:
         """Count these prims, with all beneath them, as bodies."""

@@ -77,6 +77,7 @@ class Scene:
         self.sensor_paths: tuple[str, ...] = ()  # in the stage's order
         self.product_paths: tuple[str, ...] = ()
         self.extra_objects: list[Callable[[], Iterable[truth.SceneObject]]] = []  # that are not on the stage
+        self.extra_boxes: list[Callable[[int, bool], Table]] = []  # of those, as `boxes` gives them
         self._strict = strict
         self._windows = 0  # sampled since the edited prims were last reviewed
         self._resting: Motion | None = None  # of movers that only edits move
@@ -307,7 +308,11 @@ class Scene:
     def boxes(self, time_ns: int, labelled_only: bool = True) -> Table:
         """The oriented boxes, as `truth.BOX` rows, of the objects that are seen at one time."""
         self._boxes = self._boxes or truth.Boxes(self._world)
-        return self._boxes.at(self._instant(time_ns), labelled_only)
+        found = self._boxes.at(self._instant(time_ns), labelled_only)
+        if self.extra_boxes:
+            found = np.concatenate([found, *(boxes(time_ns, labelled_only) for boxes in self.extra_boxes)])
+            found = found[np.argsort(found["instance_id"])]
+        return found
 
     def _refuse_if_missing(self, problems: list[Problem]) -> None:
         if self._strict and (errors := [problem for problem in problems if problem.error]):

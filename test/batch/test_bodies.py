@@ -364,3 +364,25 @@ def test_bad_riders_are_refused(options, message):
     sim = sensor_sim.Simulator(None, "cpu")
     with pytest.raises(SensorSimError, match=message):
         sim.add_sensors(sensor_sim.Rays(AXES), **{"on": sim.add_bodies(ARRAYS, 2), **options})
+
+
+@pytest.mark.parametrize("kind", ["model", "prim"])
+def test_boxes_are_where_the_bodies_were_at_the_stamp_of_the_scan(kind, device):
+    stage, turns = new_stage(), Rotation.random(2, 3)
+    paths = ["/A", "/B"] if kind == "prim" else []
+    for path in paths:
+        UsdSemantics.LabelsAPI.Apply(add_mesh(stage, path, *ARRAYS).GetPrim(), "class").CreateLabelsAttr(["crate"])
+    sim = sensor_sim.Simulator(stage, device)
+    crates = sim.bodies(paths) if paths else sim.add_bodies(ARRAYS, 2, [0, 1], label="crate")
+    sim.add_bodies(ARRAYS).set_poses([(0, 0, 9)])
+    sim.add_bodies(ARRAYS, label="never posed")
+    lidar = sim.add_sensors("rplidar_s2e", on=crates, rate_hz=10)
+    for step in range(1, 11):
+        crates.set_poses([(step, 0, 0), (0, step, 0)], turns.as_quat())
+        sim.step(0.02)
+    boxes = sim.scene.boxes(lidar.timestamp_ns)
+    assert boxes["instance_id"].tolist() == [each.instance_id for each in sim.scene.objects(True)[:2]]
+    np.testing.assert_allclose(boxes["center"], [(5, 0, 0), (0, 5, 0)], atol=1e-5)
+    np.testing.assert_allclose(boxes["size"], [(1, 2, 3)] * 2, atol=1e-5)
+    np.testing.assert_allclose(boxes["rotation"], turns.as_matrix(), atol=1e-6)
+    assert len(sim.scene.boxes(sim.time_ns, labelled_only=False)) == 3
