@@ -87,7 +87,7 @@ class Simulator(Engine):
         model: Rays | str | os.PathLike[str],
         count: int | None = None,
         worlds: Any = None,
-        on: Any = None,
+        on: Bodies | Frames | None = None,
         body_indices: Any = None,
         **settings: Any,
     ) -> Sensors:
@@ -104,7 +104,7 @@ class Simulator(Engine):
         if isinstance(on, Frames):
             if body_indices is not None:
                 raise SensorSimError(f"{name}: each copy of a body or site carries one, so leave `body_indices` out")
-            on, body_indices, offset, hides_body = on.bodies, on.members, compose(on.offset, offset), on.hides_body
+            body_indices, offset, hides_body, on = on.members, compose(on.offset, offset), on.hides_body, on.bodies
         if on is not None:
             if not (isinstance(on, Bodies) and on in self._posed):
                 raise SensorSimError(f"{name}: `on` must be bodies of this simulator, from add_bodies() or bodies()")
@@ -120,7 +120,7 @@ class Simulator(Engine):
 
         batch = Sensors(self, 1 if count is None else count, worlds, name, on)
         ridden = np.zeros(len(batch), np.int32)
-        if members is not None:
+        if on is not None and members is not None:
             batch.worlds, ridden = on.worlds[members], (on.first_body + members) * hides_body
         viewers = np.column_stack([batch.worlds, ridden]) if ridden.any() or batch.worlds[0] != NO_WORLD else None
         numbers = np.arange(self._sensor_count, self._sensor_count + len(batch), dtype=np.uint64)

@@ -74,6 +74,9 @@ class PoseHistory:
             views[1] = self._borrow("quaternions", quaternions, (count, 4), on_gpu)
         if not isinstance(jump, bool | np.bool_):
             views[2] = self._borrow("jump", jump, (count,), on_gpu)
+        for place, view in enumerate(views):
+            if isinstance(view, np.ndarray):  # pinned memory is read late, and beside GPU arrays nothing waits for that
+                views[place] = stream.on_device(view.copy() if on_gpu else view)
         job.positions, job.quaternions, job.jumps = map(_strided, views)
         job.scalar_first, job.now_ns = scalar_first, now_ns
         job.all_jump = self._restarts or (views[2] is None and jump)
@@ -89,6 +92,7 @@ class PoseHistory:
         job.keep(views)
         writers = wait_for_writers(on_gpu, self.backend, stream)
         memory.ready = stream.run(job, self._launches)
+        job.keep(None)  # the stream holds them for as long as it must; JAX cannot reuse an array that is borrowed
         hold_writers(writers, stream, memory.ready)
         if on_gpu:
             self._checked[0] = memory.ready
@@ -172,7 +176,7 @@ class PoseHistory:
         return entries[first : max(bisect_left(entries, end_ns, key=_TIME), first) + 1]
 
     def _borrow(self, name: str, array: Any, shape: tuple[int, ...], on_gpu: list[Any]) -> DeviceArray:
-        """An argument on the device. It is added to `on_gpu` if it was there already."""
+        """Check an argument, and give a view of it. It is added to `on_gpu` if it is on the GPU."""
         try:
             view = borrow(array, self.backend, self.stream)
         except (ValueError, TypeError, BufferError, RuntimeError) as error:
@@ -186,7 +190,7 @@ class PoseHistory:
             view = view.astype(np.float64)
         if not on_host:
             on_gpu.append(array)
-        return self.stream.on_device(view)
+        return view
 
     def _raise_if_refused(self, report: np.ndarray, outcome: str) -> None:
         for kind, number in enumerate(report.tolist()):

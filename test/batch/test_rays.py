@@ -1,5 +1,7 @@
 """`Rays`, posed from arrays, against closed forms and brute force."""
 
+import weakref
+
 import numpy as np
 import pytest
 from pxr import UsdGeom
@@ -238,6 +240,13 @@ def test_settings_may_be_arrays_and_positions_as_far_as_the_limit(device, model)
     batch.set_poses(far)
     sim.step(0.1)
     assert np.nanmedian(np.asarray(batch.points)[..., 0]) == pytest.approx(4, abs=0.02)
+
+
+def test_poses_are_let_go_once_they_are_read_so_that_their_library_can_reuse_them():
+    batch, positions = Simulator(None, "cpu").add_sensors(Rays((1, 0, 0))), np.zeros((1, 3))
+    batch.set_poses(positions)
+    held, positions = weakref.ref(positions), None
+    assert held() is None
 
 
 def test_rays_have_no_intensity(device):
