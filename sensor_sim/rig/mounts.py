@@ -35,8 +35,8 @@ def find_prim(stage: Usd.Stage, path: str, parameter: str) -> Usd.Prim:
     return prim
 
 
-def add_model(parent: Usd.Prim, name: str, settings: SensorSettings) -> Usd.Prim:
-    stage, path = parent.GetStage(), editable(parent).GetPath().AppendChild(name)
+def add_model(parent: Usd.Prim, name: str, settings: SensorSettings, prim_name: str) -> Usd.Prim:
+    stage, path = parent.GetStage(), editable(parent).GetPath().AppendChild(prim_name)
     if stage.GetPrimAtPath(path):
         raise SensorSimError(f"sensor '{name}' cannot be mounted, because the stage already has a prim {path}")
     prim = define_sensor(stage, str(path), settings.model, settings.firetimes or None, settings.rate_hz or None)

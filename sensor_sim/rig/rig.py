@@ -14,7 +14,7 @@ from sensor_sim.engine import Engine
 from sensor_sim.engine.editing import author_attributes
 from sensor_sim.errors import SensorSimError, listed, suggestion
 from sensor_sim.importers import World, open_world
-from sensor_sim.rig import mounts
+from sensor_sim.rig import mounts, swaps
 from sensor_sim.rig.following import FollowedPrims
 from sensor_sim.rig.names import distinct_names, snake_case
 from sensor_sim.rig.node_settings import NodeSettings, unknown_parameters
@@ -45,6 +45,8 @@ class Rig:
         self.stage_pose = rigid.from_xyz_rpy(self.options.stage_xyz, self.options.stage_rpy)
         self.followed: dict[str, Follow] = {}  # by the path of the prim that moves
         self._mounted: dict[str, str] = {}  # the names of the added sensors, by path
+        self._replaced: dict[str, str] = {}  # the paths of the declared sensors that those replace, by name
+        self.awaits_sensors = False  # whether the sensors that it names may join the stage later, for `adopt`
         self._sim: Engine | None = None
         for follow in self.follows:
             self._open_source(follow)
@@ -79,8 +81,11 @@ class Rig:
 
     def names(self, sensor_paths: Iterable[str]) -> dict[str, str]:
         """The ROS name of each of a stage's sensors, by path."""
-        reserved = [*self._mounted.values(), self.options.world_frame, STAGE_FRAME, "follow", "qos_overrides"]
-        return distinct_names(set(sensor_paths) - self._mounted.keys(), reserved) | self._mounted
+        added = (name for name in self._mounted.values() if name not in self._replaced)
+        reserved = [*added, self.options.world_frame, STAGE_FRAME, "follow", "qos_overrides"]
+        paths = set(sensor_paths)
+        own = paths - self._mounted.keys() | set(self._replaced.values())  # so that a swap renames no other sensor
+        return {path: name for path, name in (distinct_names(own, reserved) | self._mounted).items() if path in paths}
 
     def follow_trajectory(self, path: Path, stage: Usd.Stage) -> None:
         """Takes poses from a TUM file, if there is just one thing that they can move."""
@@ -104,19 +109,33 @@ class Rig:
             for follow in self.follows:
                 if follow.prim:
                     self._follow(editable(mounts.find_prim(stage, follow.prim, f"follow.{follow.key}.prim")), follow)
+            declared = self._declared(stage.GetPseudoRoot())
             for name in self._mounting_order():
-                self._add_sensor(stage, name, self.sensors[name])
+                if name in declared or self.sensors[name].parent or not self.awaits_sensors:
+                    self._add_sensor(stage, name, self.sensors[name], declared.get(name))
             others = [name for name in self.sensors if not self.sensors[name].model]
-            names = self.names(mounts.sensors_under(stage.GetPseudoRoot())) if others else {}
-            paths = {name: path for path, name in names.items()}
+            paths = self._paths(stage) if others else {}
             for name in others:
-                if name not in paths:
+                if name in paths:
+                    _override(stage.GetPrimAtPath(paths[name]), name, self.sensors[name])
+                elif not self.awaits_sensors:
                     raise SensorSimError(
                         f"parameters {name}.*: the stage has no sensor '{name}'{suggestion(name, paths)}. "
                         f"Its sensors are: {listed(paths) or 'none'}. To add one, give it a `model`"
                     )
-                _override(stage.GetPrimAtPath(paths[name]), name, self.sensors[name])
         self.poses.frames = tuple(dict.fromkeys(follow.tf_frame for follow in self.followed.values()))
+
+    def adopt(self, model: Usd.Prim) -> None:
+        """Swaps and retunes, at the edit target, the sensors of a model that has joined the mounted stage."""
+        stage = model.GetStage()
+        self._mounted = {path: name for path, name in self._mounted.items() if stage.GetPrimAtPath(path)}
+        self._replaced = {name: path for name, path in self._replaced.items() if name in self._mounted.values()}
+        for name, path in self._paths(stage).items():
+            if name in self.sensors and not self.sensors[name].model and Sdf.Path(path).HasPrefix(model.GetPath()):
+                _override(stage.GetPrimAtPath(path), name, self.sensors[name])
+        for name, declared in self._declared(model).items():
+            if name not in self._mounted.values():
+                self._add_sensor(stage, name, self.sensors[name], declared)
 
     def simulator(self, stage: World) -> Engine:
         """Mounts the rig, and starts a simulator whose prims follow `poses`."""
@@ -160,12 +179,26 @@ class Rig:
         paths = {each: path for path, each in self.names(self._sim.scene.sensor_paths).items()}
         return self._sim, paths[name]
 
+    def _paths(self, stage: Usd.Stage) -> dict[str, str]:
+        """The path of each of a stage's sensors, by name."""
+        return {name: path for path, name in self.names(mounts.sensors_under(stage.GetPseudoRoot())).items()}
+
+    def _declared(self, root: Usd.Prim) -> dict[str, Usd.Prim]:
+        """The sensors of an SDF or a URDF under `root` that the rig swaps, by its names for them."""
+        stage, models = root.GetStage(), [name for name, settings in self.sensors.items() if settings.model]
+        paths = self._paths(stage) if models else {}
+        found = {name: stage.GetPrimAtPath(path) for name in models if (path := paths.get(snake_case(name)))}
+        return {
+            name: prim
+            for name, prim in found.items()
+            if prim.GetPath().HasPrefix(root.GetPath()) and swaps.is_declared(prim)
+        }
+
     def _bodies(self, stage: Usd.Stage) -> list[Follow]:
         """What the rig mounts sensors on or, if it mounts none, the stage's sensors."""
         mounted = {name: settings for name, settings in self.sensors.items() if settings.model}
         if not mounted:
-            sensors = self.names(mounts.sensors_under(stage.GetPseudoRoot()))
-            return [Follow(name, prim=path) for path, name in sensors.items()]
+            return [Follow(name, prim=path) for name, path in self._paths(stage).items()]
         if frames := {self._tf_parent(settings) for settings in mounted.values()} - {""}:
             return [Follow(frame) for frame in frames]
         prims = (
@@ -214,9 +247,12 @@ class Rig:
             order |= dict.fromkeys(reversed(chain))
         return list(order)
 
-    def _add_sensor(self, stage: Usd.Stage, name: str, settings: SensorSettings) -> None:
+    def _add_sensor(self, stage: Usd.Stage, name: str, settings: SensorSettings, declared: Usd.Prim | None) -> None:
+        """`declared` is the sensor that it replaces."""
         mount = rigid.from_xyz_rpy(settings.xyz, settings.rpy)
-        if frame := self._tf_parent(settings):
+        if declared and not settings.parent:
+            parent, mount = declared.GetParent(), rigid.compose(swaps.mount_of(declared), mount)
+        elif frame := self._tf_parent(settings):
             parent = self._carrier(stage, frame)
         elif host := self._host(settings):
             parent = stage.GetPrimAtPath(next(path for path, each in self._mounted.items() if each == host))
@@ -225,11 +261,16 @@ class Rig:
         else:
             parent, mount = stage.DefinePrim(CARRIERS, "Xform"), rigid.compose(rigid.invert(self.stage_pose), mount)
 
-        prim = mounts.add_model(parent, name, settings)
+        prim = mounts.add_model(parent, name, settings, f"{name}_swapped" if declared else name)
         paths = mounts.sensors_under(prim)
         if len(paths) != 1:
             raise SensorSimError(f"parameter {name}.model: {settings.model} must hold one sensor, but has {len(paths)}")
         self._mounted[paths[0]] = name
+        if declared:
+            self._replaced[name] = str(declared.GetPath())
+            sensor = editable(stage.GetPrimAtPath(paths[0]))
+            frame = swaps.replace_sensor(editable(declared), sensor, name, settings.layout)
+            self.sensors[name] = replace(settings, frame_id=self.frame_of(name, frame))
         _override(stage.GetPrimAtPath(paths[0]), name, settings)
         if paths[0] != prim.GetPath():  # the rest of the asset is its housing
             editable(stage.GetPrimAtPath(paths[0])).CreateRelationship("sensorSim:ignore").AddTarget(prim.GetPath())
@@ -251,7 +292,7 @@ class Rig:
         keys = list(self.options.products)
         if all(key.startswith("/") for key in keys):
             return keys or None
-        paths = {name: path for path, name in self.names(mounts.sensors_under(stage.GetPseudoRoot())).items()}
+        paths = self._paths(stage)
         return [paths.get(key, key) for key in keys]
 
 

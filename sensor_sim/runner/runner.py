@@ -4,6 +4,8 @@ import logging
 from collections import defaultdict
 from pathlib import Path
 
+from pxr import Usd
+
 from sensor_sim.errors import SensorSimError, listed
 from sensor_sim.outputs import Scan, StepResult
 from sensor_sim.rig import Rig
@@ -28,13 +30,14 @@ ROS_TOPICS = ("/rosout", "/parameter_events")  # every node publishes these
 class Runner:
     """Loads the stage, mounts the rig, compiles the kernels and plans the topics, or raises the reason why not."""
 
-    def __init__(self, config: RunConfig) -> None:
+    def __init__(self, config: RunConfig, stage: Usd.Stage | None = None) -> None:
+        """`stage` stands in for the one that the settings name."""
         self.config, self.settings, self.rig = config, config.settings, Rig(config.parameters)
         if unknown := unknown_parameters(config.parameters):  # a file's `/**` section may be for other nodes too
             logger.warning("%s", listed(unknown.values(), "; "))
-        if not self.settings.stage:
+        if not (stage or self.settings.stage):
             raise SensorSimError("no stage is given: pass its path, or set the parameter `stage`")
-        stage = self.rig.open(self.settings.stage)
+        stage = stage or self.rig.open(self.settings.stage)
         if config.poses:
             replay(Path(config.poses), self.rig, stage, config.namespace)
         self.sim = self.rig.simulator(stage)

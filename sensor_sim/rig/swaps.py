@@ -1,0 +1,52 @@
+"""What a rig's sensor inherits from the ray sensor of an SDF or URDF that it replaces."""
+
+import numpy as np
+from pxr import Sdf, Usd, UsdGeom
+
+from sensor_sim import rigid
+from sensor_sim.lidar.profile import LidarProfile
+from sensor_sim.rig.mounts import body_axes
+from sensor_sim.rigid import Floats
+from sensor_sim.sensors.attributes import Authored
+from sensor_sim.sensors.model import model_of
+from sensor_sim.sensors.reference import OWN_TABLE
+
+SCAN_LAYOUTS = "laser_scan", "gazebo_scan"
+
+
+def is_declared(sensor: Usd.Prim) -> bool:
+    """Whether a sensor is one that an SDF or a URDF declares."""
+    return bool(Authored.of(sensor).values.get("sensorSim:gpuLidar"))
+
+
+def mount_of(declared: Usd.Prim) -> Floats:
+    """Its pose on its link, as `mounts.place` takes it."""
+    local = np.array(UsdGeom.Xformable(declared).GetLocalTransformation()).T[:3]
+    return rigid.compose(rigid.pose(body_axes(declared.GetParent()).T), local)
+
+
+def replace_sensor(declared: Usd.Prim, sensor: Usd.Prim, name: str, layouts: tuple[str, ...]) -> str:
+    """Switches `declared` off, and gives `sensor` its topics and what it ignores. Returns its frame.
+
+    The first cloud among `layouts`, or among the sensor's own, takes the cloud's topic, and a LaserScan the scan's.
+    """
+    old, new = OWN_TABLE.read(Authored.of(declared)), Authored.of(sensor)
+    topics = {layout in SCAN_LAYOUTS: topic for layout, topic in zip(old.layout.split(), old.topics, strict=False)}
+    if not layouts:
+        profile = model_of(new).read(new)
+        sweeps = any(key.startswith("sensorSim:sweep:") for key in new.values)
+        has_rings = isinstance(profile, LidarProfile) and profile.rotary and not sweeps
+        layouts = (*OWN_TABLE.read(new).layout.split(), *SCAN_LAYOUTS[: has_rings and True in topics])
+        topics.setdefault(False, f"{name}/points")
+    kept = {layout: topics.pop(is_scan) for layout in layouts if (is_scan := layout in SCAN_LAYOUTS) in topics}
+    if kept:
+        sensor.CreateAttribute("sensorSim:layout", Sdf.ValueTypeNames.Token).Set(" ".join(kept))
+        sensor.CreateAttribute("sensorSim:topics", Sdf.ValueTypeNames.TokenArray).Set(list(map(str, kept.values())))
+    sensor.CreateAttribute("sensorSim:frameId", Sdf.ValueTypeNames.Token).Set(old.frameId)
+    if ignored := declared.GetRelationship("sensorSim:ignore"):
+        for target in ignored.GetTargets():
+            sensor.CreateRelationship("sensorSim:ignore").AddTarget(target)
+    for key, value in declared.GetCustomData().items():
+        sensor.SetCustomDataByKey(key, value)
+    declared.SetActive(False)
+    return str(old.frameId)
