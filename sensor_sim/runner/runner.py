@@ -33,6 +33,7 @@ class Runner:
     def __init__(self, config: RunConfig, stage: Usd.Stage | None = None) -> None:
         """`stage` stands in for the one that the settings name."""
         self.config, self.settings, self.rig = config, config.settings, Rig(config.parameters)
+        self.rig.awaits_sensors = stage is not None  # a stage that is handed in is live
         if unknown := unknown_parameters(config.parameters):  # a file's `/**` section may be for other nodes too
             logger.warning("%s", listed(unknown.values(), "; "))
         if not (stage or self.settings.stage):
