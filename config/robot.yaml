@@ -2,6 +2,7 @@
 #   ros2 launch sensor_sim sensor_sim.launch.py stage:=world.usda params_file:=robot.yaml
 /**:
   ros__parameters:
+    # robot: robot_description  # or a URDF or xacro file, so that the robot's own links cast shadows
     follow:
       base_link:
         topic: ground_truth  # nav_msgs/Odometry or geometry_msgs/PoseStamped, in the stage's coordinates

@@ -12,8 +12,8 @@ from sensor_sim.errors import SensorSimError, listed, suggestion
 from sensor_sim.importers.xml import numbers, where
 from sensor_sim.rigid import Floats
 
-_MOVING = "revolute", "continuous", "prismatic"  # those that one position describes
-_TYPES = *_MOVING, "fixed", "floating", "planar"
+MOVING = "revolute", "continuous", "prismatic"  # those that one position describes
+_TYPES = *MOVING, "fixed", "floating", "planar"
 
 
 class Joint(NamedTuple):
@@ -31,7 +31,7 @@ class Joint(NamedTuple):
 
     def pose(self, positions: Mapping[str, ArrayLike]) -> Floats:
         """The child link in its parent's frame, as [..., 3, 4]."""
-        if self.type not in _MOVING:
+        if self.type not in MOVING:
             return self.origin
         position = self.multiplier * np.asarray(positions.get(self.source, 0), float)[..., None] + self.offset
         if self.type == "prismatic":
@@ -45,6 +45,8 @@ class Kinematics:
     """`links` and `joints` are in an order that has parents first, so `links[0]` is the root."""
 
     def __init__(self, robot: Element) -> None:
+        if robot.tag != "robot":
+            raise SensorSimError(f"{where(robot)} is not a URDF's <robot>")
         links = _by_name(robot.findall("link"))
         if not links:
             raise SensorSimError(f"{where(robot)} has no <link>; a file of macros must be included by one that has")
@@ -106,12 +108,12 @@ def _named(element: Element, tag: str, attribute: str, among: Mapping[str, Eleme
 def _read_joint(element: Element, joints: Mapping[str, Element], links: Mapping[str, Element]) -> Joint:
     if (kind := element.get("type", "")) not in _TYPES:
         raise SensorSimError(f"{where(element)}: its type is {kind!r}, not one of {', '.join(_TYPES)}")
-    axis = numbers(element.find("axis") if kind in _MOVING else None, [1, 0, 0], "xyz")
+    axis = numbers(element.find("axis") if kind in MOVING else None, [1, 0, 0], "xyz")
     if not axis.any():
         raise SensorSimError(f"{where(element)}: its <axis> has no length")
     ends = _named(element, "parent", "link", links), _named(element, "child", "link", links)
     source, multiplier, offset, seen = element, 1.0, 0.0, {element}
-    while kind in _MOVING and (mimic := source.find("mimic")) is not None:
+    while kind in MOVING and (mimic := source.find("mimic")) is not None:
         offset += multiplier * numbers(mimic, [0], "offset")[0]
         multiplier *= numbers(mimic, [1], "multiplier")[0]
         if (source := joints[_named(source, "mimic", "joint", joints)]) in seen:

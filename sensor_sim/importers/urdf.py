@@ -18,6 +18,8 @@ from sensor_sim.importers.xacro import expanded
 from sensor_sim.importers.xml import numbers, read_xml, where
 from sensor_sim.rigid import IDENTITY, Floats
 
+VISUAL = "urdfVisual"  # a key of a prim's custom data
+
 
 def read(path: Path, locator: Locator) -> Usd.Stage:
     """A world of one robot, with its root link at the origin and its joints at 0."""
@@ -42,8 +44,6 @@ def add_robot(
     Each link is a labelled Xform inside its parent link, so it is carried along until it is driven itself. The
     ray sensors of <gazebo> blocks are lidars in their links.
     """
-    if robot.tag != "robot":
-        raise SensorSimError(f"{where(robot)} is not a URDF's <robot>")
     tree, visuals = Kinematics(robot), _Visuals(author, robot, file, locator)
     name = name or robot.get("name") or "robot"
     model = author.xform(parent, name, pose)
@@ -52,7 +52,8 @@ def add_robot(
         links[joint.child] = author.xform(links[joint.parent], joint.child, joint.pose({}), label=joint.child)
     for link in robot.findall("link"):
         for visual in link.findall("visual"):
-            visuals.add(links[link.attrib["name"]], visual, link)
+            if prim := visuals.add(links[link.attrib["name"]], visual, link):
+                prim.customData[VISUAL] = True
     for block in robot.findall("gazebo"):
         if (reference := block.get("reference", "")) in links:  # as in Gazebo, a block for no link does nothing
             for sensor in block.findall("sensor"):
@@ -69,29 +70,30 @@ class _Visuals:
         blocks = robot.findall("gazebo[material]")
         self._stock = {each.get("reference"): stock_colour(each.findtext("material", "").strip()) for each in blocks}
 
-    def add(self, prim: Prim, visual: ElementTree.Element, link: ElementTree.Element) -> None:
+    def add(self, prim: Prim, visual: ElementTree.Element, link: ElementTree.Element) -> Prim | None:
         if (shape := visual.find("geometry/*")) is None:
             raise SensorSimError(f"{where(visual)} of the link {link.get('name')!r} has no shape in a <geometry>")
         author, name, pose = self._author, visual.get("name") or "visual", origin_of(visual)
         colour = self._stock.get(link.get("name"))
         look = self._look(visual.find("material")) or (Look(colour) if colour else None)
         if shape.tag == "box":
-            author.box(prim, name, _sizes(shape, "size", 3), pose, look)
-        elif shape.tag == "sphere":
-            author.sphere(prim, name, _sizes(shape, "radius")[0], pose, look)
-        elif shape.tag in ("cylinder", "capsule"):
+            return author.box(prim, name, _sizes(shape, "size", 3), pose, look)
+        if shape.tag == "sphere":
+            return author.sphere(prim, name, _sizes(shape, "radius")[0], pose, look)
+        if shape.tag in ("cylinder", "capsule"):
             add = author.cylinder if shape.tag == "cylinder" else author.capsule
-            add(prim, name, _sizes(shape, "radius")[0], _sizes(shape, "length")[0], pose, look)
-        elif shape.tag != "mesh":
+            return add(prim, name, _sizes(shape, "radius")[0], _sizes(shape, "length")[0], pose, look)
+        if shape.tag != "mesh":
             raise SensorSimError(f"{where(shape)} is not a box, sphere, cylinder, capsule or mesh")
-        elif not (uri := shape.get("filename", "").strip()):
+        if not (uri := shape.get("filename", "").strip()):
             raise SensorSimError(f"{where(shape)} has no filename")
-        elif path := self._locator.require(uri, self._file, f"<mesh> of the link {link.get('name')}"):
+        if path := self._locator.require(uri, self._file, f"<mesh> of the link {link.get('name')}"):
             try:
                 submeshes = [each._replace(look=each.look or look) for each in self._submeshes(path)]
             except SensorSimError as error:
                 raise SensorSimError(f"{where(shape)}: {error}") from None
-            author.mesh(prim, name, submeshes, pose, numbers(shape, [1, 1, 1], "scale"))
+            return author.mesh(prim, name, submeshes, pose, numbers(shape, [1, 1, 1], "scale"))
+        return None
 
     def _look(self, material: ElementTree.Element | None) -> Look | None:
         if material is not None and not len(material):

@@ -17,6 +17,8 @@ from sensor_sim.sensors.attributes import Authored
 from sensor_sim.sensors.model import model_of
 from sensor_sim.sensors.reference import AXES, MOUNT_OP
 
+ROBOT = "/SensorSimRobot"  # holds a rig's robot, whose links have ROS's axes on any stage
+
 
 def sensors_under(prim: Usd.Prim) -> list[str]:
     prims = Usd.PrimRange(prim, Usd.TraverseInstanceProxies())
@@ -57,7 +59,7 @@ def _choose_variant(prim: Usd.Prim, parameter: str, variant_set: str, choice: st
 def body_axes(prim: Usd.Prim) -> Floats:
     """The columns are ROS's forward, left and up in a prim's own axes."""
     if prim.GetTypeName() not in SENSOR_TYPES:
-        return stage_axes(prim.GetStage()).T
+        return np.eye(3) if prim.GetPath().HasPrefix(ROBOT) else stage_axes(prim.GetStage()).T
     authored = Authored.of(prim)
     return AXES[model_of(authored).read(authored).axes]
 

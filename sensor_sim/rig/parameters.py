@@ -13,7 +13,7 @@ from sensor_sim.files import expand_user
 
 NODE_NAME = "sensor_sim"
 SECTION = "ros__parameters"
-PATH_SETTINGS = ("stage", "model", "firetimes", "trajectory")
+PATH_SETTINGS = ("stage", "robot", "model", "firetimes", "trajectory")
 NEW_PATH_SETTINGS = ("record", "rviz_view")
 MAX_FILE_BYTES = 16 << 20
 MAX_PARAMETERS = 100_000

@@ -41,7 +41,7 @@ class PoseTree:
     """Gives the pose of any tf frame in the world frame.
 
     A frame with a source of its own (a topic or a trajectory) is ground truth. Other frames reach the nearest such
-    frame, or else the world frame, through tf.
+    frame, or else the world frame, through tf. A robot's joint that tf lacks is given by its joint states, or rests.
     """
 
     def __init__(self, world_frame: str, timeout_ns: int = 0) -> None:
@@ -55,6 +55,10 @@ class PoseTree:
         self._links: dict[int, Link] = {}  # by row
         self._tf: dict[str, int] = {}  # rows by child
         self._sources: dict[str, int] = {}  # rows by the key of their follow
+        self._rests: dict[tuple[str, str], int] = {}  # rows of a robot's joints at rest, by parent and child
+        self._loose: set[int] = set()  # those of them that may move
+        self._joints: dict[tuple[str, str], int] = {}  # rows of the joints that joint states move
+        self._rest_rows: dict[int, int] = {}  # for each row that moves a joint, that of its rest
         self._reported_frames: dict[str, str] = {}  # each source's own child_frame_id
         self._owned: set[tuple[str, str]] = set()
         self._rewound_ns: dict[int, int] = {}  # by row: where a bag's stamps went back, so that two runs are mixed
@@ -120,6 +124,19 @@ class PoseTree:
             (parent, child, static), pose = links[index], poses[index].tolist()
             self.add_transform(parent, child, int(stamps_ns[index]), pose[:3], pose[3:], static)
 
+    def add_joint(self, parent: str, child: str, rest: Sequence[float], is_fixed: bool) -> None:
+        """Adds a robot's joint, with its x, y, z and quaternion at rest."""
+        row = self._rests[parent, child] = self._tracks.new(static=True)
+        self._loose |= set() if is_fixed else {row}
+        self._relink(row, Link(parent, child, static=True))
+        self._add(row, 0, rest[:3], rest[3:])
+
+    def move_joint(self, parent: str, child: str, stamp_ns: int, pose: Sequence[float]) -> None:
+        if (parent, child) not in self._joints:
+            self._joints[parent, child] = self._tracks.new(live=self.live)
+            self._relink(self._joints[parent, child], Link(parent, child))
+        self._add(self._joints[parent, child], stamp_ns, pose[:3], pose[3:])
+
     def parent_of(self, frame: str) -> str | None:
         """The parent that others give a frame."""
         return self._links[self._tf[frame]].parent if frame in self._tf else None
@@ -175,7 +192,10 @@ class PoseTree:
     def sample(self, frames: tuple[str, ...], times_ns: ArrayLike) -> Floats:
         """Poses [frames, times, 3, 4] in the world frame: NaN before a frame's first, and held where it has none."""
         routes, times = self._routes_of(frames), np.asarray(times_ns, np.int64)
-        tracks = self._tracks.sample(np.where(self._tracks.are_empty(routes.rows), FIXED, routes.rows), times)
+        rests = np.full(len(routes.rows), FIXED)
+        if self._rest_rows:
+            rests[:] = [self._rest_rows.get(row, FIXED) for row in routes.rows.tolist()]
+        tracks = self._tracks.sample(np.where(self._tracks.are_empty(routes.rows), rests, routes.rows), times)
         poses = None
         for steps, downwards in zip(routes.steps.T, routes.downwards.T, strict=True):
             step = tracks[steps]
@@ -183,7 +203,8 @@ class PoseTree:
                 step[downwards] = rigid.invert(step[downwards])
             poses = step if poses is None else rigid.compose(step, poses)
         assert poses is not None
-        poses[times < self._appearances_ns(routes)[:, None]] = np.nan
+        without_joints = routes._replace(rows=np.where(rests == FIXED, routes.rows, rests))  # a link stays on its robot
+        poses[times < self._appearances_ns(without_joints)[:, None]] = np.nan
         return poses
 
     def _appearances_ns(self, routes: Routes) -> Ints:
@@ -249,14 +270,16 @@ class PoseTree:
 
     def _route(self, frame: str) -> list[Hop]:
         if not self._hops:
-            links = [(row, self._links[row]) for row in self._tf.values()]
-            linked = {name for _, link in links for name in link[:2]}
+            given = self._rests | self._joints | {self._links[row][:2]: row for row in self._tf.values()}
+            self._rest_rows = {given[ends]: row for ends, row in self._rests.items()}
+            links = {row: self._links[row] for row in given.values()}
+            linked = {name for ends in given for name in ends}
             anchors = {}
             for key, row in self._sources.items():
                 own, reported = self._links[row].child, self._reported_frames.get(key, "")
                 anchors[reported if {reported, own} <= linked else own] = row
             anchors.setdefault(self.world_frame, FIXED)
-            self._hops = first_hops(links, anchors)
+            self._hops = first_hops(links, anchors, self._loose)
         return route(frame, self._hops)
 
     def _holes(self, rows: Ints, window: Window) -> tuple[Ints, Ints]:
@@ -279,8 +302,8 @@ class PoseTree:
         return "its poses came too late"
 
     def _why_unlinked(self, frame: str) -> str:
-        chain = [frame]
-        while (parent := self.parent_of(chain[-1])) and parent not in chain:
+        chain, on_robot = [frame], {child: parent for parent, child in self._rests}
+        while (parent := self.parent_of(chain[-1]) or on_robot.get(chain[-1])) and parent not in chain:
             chain.append(parent)
         if len(chain) > 1:
             return f"its tf tree ends at '{chain[-1]}', not at '{self.world_frame}' (the world_frame parameter)"

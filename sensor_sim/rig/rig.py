@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from sensor_sim.engine import Engine
 from sensor_sim.engine.editing import author_attributes
 from sensor_sim.errors import SensorSimError, listed, suggestion
 from sensor_sim.importers import World, open_world
+from sensor_sim.importers.locate import AssetRoots
 from sensor_sim.rig import mounts, swaps
 from sensor_sim.rig.following import FollowedPrims
 from sensor_sim.rig.names import distinct_names, snake_case
@@ -21,6 +23,7 @@ from sensor_sim.rig.node_settings import NodeSettings, unknown_parameters
 from sensor_sim.rig.overrides import attribute_edits, parameter_name
 from sensor_sim.rig.parameters import dotted_parameters, read_parameters
 from sensor_sim.rig.poses import PoseTree
+from sensor_sim.rig.robot import Robot, as_track, visuals_around
 from sensor_sim.rig.settings import Follow, SensorSettings, read_settings
 from sensor_sim.rig.trajectory import read_tum
 from sensor_sim.rig.values import fill
@@ -47,6 +50,10 @@ class Rig:
         self._mounted: dict[str, str] = {}  # the names of the added sensors, by path
         self._replaced: dict[str, str] = {}  # the paths of the declared sensors that those replace, by name
         self.awaits_sensors = False  # whether the sensors that it names may join the stage later, for `adopt`
+        self.description = ""  # the URDF that came on the topic that `robot` names
+        self.borrowed_frames: set[str] = set()  # the robot's links that its own sensors give as their frames
+        self._links: dict[str, Usd.Prim] = {}  # the robot's, by tf frame
+        self._asset_roots: AssetRoots = self.options.asset_roots
         self._sim: Engine | None = None
         for follow in self.follows:
             self._open_source(follow)
@@ -60,6 +67,10 @@ class Rig:
         if unknown := unknown_parameters(parameters):
             raise SensorSimError(listed(unknown.values(), "; "))
         return cls(parameters)
+
+    @cached_property
+    def robot(self) -> Robot | None:
+        return Robot(self.options, self.description, self.poses, self._asset_roots) if self.options.robot else None
 
     @property
     def extra_channels(self) -> tuple[str, ...]:
@@ -103,9 +114,12 @@ class Rig:
         """A world of any format, with its assets found as the rig says."""
         return open_world(world, self.options.asset_roots, self.options.skip_missing_assets, strict)
 
-    def mount(self, stage: Usd.Stage) -> None:
-        """Adds the rig's sensors and overrides to the stage's session layer."""
+    def mount(self, stage: Usd.Stage, asset_roots: AssetRoots = (), skip_missing_assets: bool = False) -> None:
+        """Adds the rig's robot, sensors and overrides to the stage's session layer. The arguments overrule its own."""
+        self._asset_roots = asset_roots or self._asset_roots
         with Usd.EditContext(stage, stage.GetSessionLayer()):
+            if self.robot:
+                self._add_robot(stage, self.robot, skip_missing_assets or self.options.skip_missing_assets)
             for follow in self.follows:
                 if follow.prim:
                     self._follow(editable(mounts.find_prim(stage, follow.prim, f"follow.{follow.key}.prim")), follow)
@@ -123,7 +137,13 @@ class Rig:
                         f"parameters {name}.*: the stage has no sensor '{name}'{suggestion(name, paths)}. "
                         f"Its sensors are: {listed(paths) or 'none'}. To add one, give it a `model`"
                     )
+            self._clear_views(stage)
         self.poses.frames = tuple(dict.fromkeys(follow.tf_frame for follow in self.followed.values()))
+
+    def stand_robot(self) -> None:
+        """Makes the robot stand at the stage's origin for as long as nothing else gives its pose."""
+        if self.robot and self.robot.root != self.options.world_frame:
+            self.poses.add_joint(self.options.world_frame, self.robot.root, as_track(self.stage_pose), is_fixed=False)
 
     def adopt(self, model: Usd.Prim) -> None:
         """Swaps and retunes, at the edit target, the sensors of a model that has joined the mounted stage."""
@@ -195,7 +215,9 @@ class Rig:
         }
 
     def _bodies(self, stage: Usd.Stage) -> list[Follow]:
-        """What the rig mounts sensors on or, if it mounts none, the stage's sensors."""
+        """The robot's root; or what the rig mounts sensors on; or, if it mounts none, the stage's sensors."""
+        if self.robot:
+            return [] if self.robot.root == self.options.world_frame else [Follow(self.robot.root)]
         mounted = {name: settings for name, settings in self.sensors.items() if settings.model}
         if not mounted:
             return [Follow(name, prim=path) for name, path in self._paths(stage).items()]
@@ -226,7 +248,7 @@ class Rig:
 
     def _host(self, settings: SensorSettings) -> str | None:
         """The mounted sensor whose frame is this one's parent, if that frame is ours to publish."""
-        if any(follow.tf_frame == settings.parent for follow in self.follows):
+        if settings.parent in self._links or any(follow.tf_frame == settings.parent for follow in self.follows):
             return None
         for name, other in self.sensors.items():
             is_named = settings.parent in (self.frame_of(name), other.frame_id or name)
@@ -247,11 +269,42 @@ class Rig:
             order |= dict.fromkeys(reversed(chain))
         return list(order)
 
+    def _add_robot(self, stage: Usd.Stage, robot: Robot, skips_missing: bool) -> None:
+        self._links = robot.add_to(stage, skips_missing)
+        follows = {each.tf_frame: each for each in self.follows}
+        # Nobody else publishes the frames of a robot that follows a trajectory.
+        trajectory = next((each.trajectory for frame, each in follows.items() if frame in self._links), "")
+        for frame, link in self._links.items():
+            follow = follows.get(frame) or Follow(frame, trajectory=trajectory)
+            self._follow(link, replace(follow, prim=str(link.GetPath()), frame=frame))
+        for path in mounts.sensors_under(stage.GetPrimAtPath(mounts.ROBOT)):
+            frame = self.options.frame_prefix + stage.GetPrimAtPath(path).GetAttribute("sensorSim:frameId").Get()
+            self.borrowed_frames |= {frame} & self._links.keys()
+
+    def _clear_views(self, stage: Usd.Stage) -> None:
+        """Makes each sensor on the robot ignore the visuals of its own link that it is in."""
+        links = {link.GetPath(): link for link in self._links.values()}
+        for path in mounts.sensors_under(stage.GetPrimAtPath(mounts.ROBOT)) if links else ():
+            sensor = stage.GetPrimAtPath(path)
+            link = next((links[each] for each in Sdf.Path(path).GetAncestorsRange() if each in links), None)
+            if link and not Authored.of(sensor).values.get("sensorSim:keepHousing"):
+                for visual in visuals_around(sensor, link):
+                    sensor.CreateRelationship("sensorSim:ignore").AddTarget(visual)
+
     def _add_sensor(self, stage: Usd.Stage, name: str, settings: SensorSettings, declared: Usd.Prim | None) -> None:
         """`declared` is the sensor that it replaces."""
         mount = rigid.from_xyz_rpy(settings.xyz, settings.rpy)
+        if not declared and (own := self.frame_of(name)) in self._links:
+            if settings.parent not in ("", own):
+                raise SensorSimError(
+                    f"the frame of sensor '{name}' is the robot's link '{own}': "
+                    "make that link its `parent`, or give it another `frame_id`"
+                )
+            settings = replace(settings, parent=own)
         if declared and not settings.parent:
             parent, mount = declared.GetParent(), rigid.compose(swaps.mount_of(declared), mount)
+        elif settings.parent in self._links:
+            parent = self._links[settings.parent]
         elif frame := self._tf_parent(settings):
             parent = self._carrier(stage, frame)
         elif host := self._host(settings):
@@ -261,7 +314,8 @@ class Rig:
         else:
             parent, mount = stage.DefinePrim(CARRIERS, "Xform"), rigid.compose(rigid.invert(self.stage_pose), mount)
 
-        prim = mounts.add_model(parent, name, settings, f"{name}_swapped" if declared else name)
+        suffix = "_swapped" if declared else "_sensor" if settings.parent in self._links else ""
+        prim = mounts.add_model(parent, name, settings, name + suffix)
         paths = mounts.sensors_under(prim)
         if len(paths) != 1:
             raise SensorSimError(f"parameter {name}.model: {settings.model} must hold one sensor, but has {len(paths)}")
@@ -271,6 +325,8 @@ class Rig:
             sensor = editable(stage.GetPrimAtPath(paths[0]))
             frame = swaps.replace_sensor(editable(declared), sensor, name, settings.layout)
             self.sensors[name] = replace(settings, frame_id=self.frame_of(name, frame))
+            if settings.parent or any(settings.xyz + settings.rpy):  # it is no longer where that link is
+                self.borrowed_frames.discard(self.frame_of(name))
         _override(stage.GetPrimAtPath(paths[0]), name, settings)
         if paths[0] != prim.GetPath():  # the rest of the asset is its housing
             editable(stage.GetPrimAtPath(paths[0])).CreateRelationship("sensorSim:ignore").AddTarget(prim.GetPath())

@@ -1,7 +1,7 @@
 """The way from each tf frame to the world, as tracks to compose."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,24 +33,27 @@ class Routes(NamedTuple):
     downwards: Mask  # [frames, hops]
 
 
-def first_hops(links: Iterable[tuple[int, Link]], anchors: Mapping[str, int]) -> dict[str, Hop]:
+def first_hops(links: Mapping[int, Link], anchors: Mapping[str, int], guesses: Container[int] = ()) -> dict[str, Hop]:
     """Each frame's first hop towards the nearest of `anchors`, which are frames whose track ends in the world.
 
-    Static links count as no distance, so that a robot's links reach its own ground truth first.
+    Static links count as no distance, so that a robot's links reach its own ground truth first. The rows in
+    `guesses` are taken only to a frame that nothing else reaches.
     """
     neighbours = defaultdict(list)
-    for row, link in links:
+    for row, link in links.items():
         neighbours[link.parent].append((link.child, Hop(row, False, link.parent), link.static))
         neighbours[link.child].append((link.parent, Hop(row, True, link.child), link.static))
     hops: dict[str, Hop] = {}
     pending = deque((frame, Hop(row)) for frame, row in anchors.items())
-    while pending:
-        frame, hop = pending.popleft()
+    guessed: deque[tuple[str, Hop]] = deque()
+    while pending or guessed:
+        frame, hop = (pending or guessed).popleft()
         if frame not in hops:
             hops[frame] = hop
             for other, back, static in neighbours[frame]:
                 if other not in anchors:
-                    (pending.appendleft if static else pending.append)((other, back))
+                    add = guessed.append if back.row in guesses else pending.appendleft if static else pending.append
+                    add((other, back))
     return hops
 
 

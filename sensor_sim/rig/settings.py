@@ -3,7 +3,9 @@
 import difflib
 import logging
 import math
+import os
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -47,6 +49,14 @@ def layout_names(value: Any) -> tuple[str, ...]:
     return names
 
 
+def assignments(value: Any) -> tuple[str, ...]:
+    """A list of NAME:=VALUE, or one text of those as on xacro's command line."""
+    words = shlex.split(value) if isinstance(value, str) else texts(value)
+    if not all(word.find(":=") > 0 for word in words):
+        raise ValueError("each entry must be NAME:=VALUE")
+    return tuple(words)
+
+
 @dataclass(frozen=True)
 class Options:
     """The parameters that the node, `record`, `preview` and `check` share."""
@@ -64,6 +74,15 @@ class Options:
     stage_time_offset: float = setting(0.0, number, "Seconds added to the clock to give stage time")
     stage_xyz: tuple[float, ...] = setting(ZERO, triple, "The stage's origin in world_frame, in metres")
     stage_rpy: tuple[float, ...] = setting(ZERO, angles, "The stage's orientation in world_frame, in radians")
+    robot: str = setting("", text, "A URDF or xacro file, or the topic robot_description")
+    xacro_arguments: tuple[str, ...] = setting((), assignments, "The robot's: each is NAME:=VALUE")
+    joint_states: str = setting("joint_states", topic_name, "The topic that gives the robot's joints where tf does not")
+
+    @property
+    def robot_topic(self) -> str:
+        """`robot`, if it is a topic and not a file."""
+        is_file = os.path.isfile(self.robot)  # noqa: PTH113 (Path's raises for a long name)
+        return self.robot if TOPIC_NAME.fullmatch(self.robot) and not is_file else ""
 
 
 @dataclass(frozen=True)
@@ -115,9 +134,16 @@ def read_settings(parameters: Mapping[str, Any]) -> tuple[Options, dict[str, Sen
     follows = tuple(_read_follow(key, values) for key, values in _groups(followed).items())
     mapped = [f"{prefix}={folder}" for prefix, folder in groups.pop("asset_roots", {}).items()]  # given as a mapping
     options = fill(Options, parameters)
-    options = replace(options, asset_roots=(*options.asset_roots, *mapped))
+    named = [f"{name}:={_as_typed(value)}" for name, value in groups.pop("xacro_arguments", {}).items()]
+    options = replace(
+        options, asset_roots=(*options.asset_roots, *mapped), xacro_arguments=(*options.xacro_arguments, *named)
+    )
     _warn_of_degrees("stage_rpy", options.stage_rpy)
     return options, {name: _read_sensor(name, values) for name, values in groups.items()}, follows
+
+
+def _as_typed(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _groups(parameters: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

@@ -22,6 +22,7 @@ from sensor_sim.rig.parameters import NODE_NAME
 from sensor_sim.rig.values import fill
 from sensor_sim.ros import diagnostics, transport
 from sensor_sim.ros.clocks import Clock, OwnClock, WallClock
+from sensor_sim.ros.description import with_description
 from sensor_sim.ros.lockstep import StepService
 from sensor_sim.ros.logs import RosHandler
 from sensor_sim.ros.markers import scene_markers
@@ -86,7 +87,7 @@ class SensorSimNode:
         self._open_clock()
 
         logger.info("loading %s; a first run also compiles its kernels", settings.stage or "the stage")
-        self._runner = runner = Runner(config)
+        self._runner = runner = Runner(with_description(self.node, config))
         runner.check_node_topics()
         self.sim, self.rig, self.wire = runner.sim, runner.rig, runner.wire
         if not self.sim.scene.sensor_paths:

@@ -30,6 +30,7 @@ class RunConfig:
     parameters: Mapping[str, Any]  # by dotted name, with `stage` among them
     namespace: str = "/"
     poses: str = ""  # a TUM file or a bag that stands in for live poses
+    description: str = ""  # the URDF that the node heard on the topic that `robot` names
 
     @property
     def settings(self) -> NodeSettings:

@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 
 from sensor_sim.errors import SensorSimError
 from sensor_sim.rig.poses import PoseTree
+from sensor_sim.rig.robot import Robot
 from sensor_sim.rig.routes import Link
 from sensor_sim.rig.tracks import Ints
 from sensor_sim.sensors.schedule import NS_PER_S
 
+JOINT_STATE = "sensor_msgs/msg/JointState"
 BYTE_ORDERS = {b"\0\0": ">", b"\0\1": "<"}  # by the first bytes of plain CDR
 HEADER_BYTES, COUNT_BYTES, STAMP_BYTES, POSE_BYTES = 4, 4, 8, 56
 CACHED_BYTES = 16 << 20  # of the messages whose layouts are kept
@@ -24,6 +26,11 @@ def add_pose_message(tree: PoseTree, key: str, message: Any) -> None:
     tree.add_pose(key, *sample, message.header.frame_id, getattr(message, "child_frame_id", ""))
 
 
+def add_joint_message(robot: Robot, message: Any) -> None:
+    """Adds a JointState, of rclpy or rosbags."""
+    robot.add_joint_states(_stamp_ns(message.header), message.name, message.position)
+
+
 def add_tf_message(tree: PoseTree, message: Any, static: bool) -> None:
     """Adds a TFMessage that is already deserialized, as those of ROS 1 are."""
     for each in message.transforms:
@@ -32,8 +39,11 @@ def add_tf_message(tree: PoseTree, message: Any, static: bool) -> None:
 
 
 def _sample_of(header: Any, point: Any, turn: Any) -> tuple[int, tuple[float, ...], tuple[float, ...]]:
-    stamp_ns = header.stamp.sec * NS_PER_S + header.stamp.nanosec
-    return stamp_ns, (point.x, point.y, point.z), (turn.x, turn.y, turn.z, turn.w)
+    return _stamp_ns(header), (point.x, point.y, point.z), (turn.x, turn.y, turn.z, turn.w)
+
+
+def _stamp_ns(header: Any) -> int:
+    return int(header.stamp.sec * NS_PER_S + header.stamp.nanosec)
 
 
 class _Layout(NamedTuple):

@@ -1,6 +1,5 @@
 """Recorded poses that stand in for live ones: a bag, or a TUM file."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +9,24 @@ from rosbags.interfaces import Connection
 from sensor_sim.errors import SensorSimError, listed
 from sensor_sim.rig import Rig
 from sensor_sim.rig.poses import PoseTree
-from sensor_sim.rig.settings import Follow
-from sensor_sim.runner.pose_messages import TfReader, add_pose_message, add_tf_message
+from sensor_sim.runner.pose_messages import JOINT_STATE, TfReader, add_joint_message, add_pose_message, add_tf_message
 from sensor_sim.wire.messages import TF, TF_STATIC, Topic, typestore
 
 
 def replay(path: Path, rig: Rig, stage: Usd.Stage, namespace: str) -> None:
     """Gives a rig that is not yet mounted the poses in a bag or a TUM file."""
     if path.is_dir() or path.suffix.lower() in (".mcap", ".db3", ".bag"):
-        _read_bag(path, rig.poses, rig.follows, namespace)
+        _read_bag(path, rig, namespace)
     else:
         rig.follow_trajectory(path, stage)
 
 
-def _read_bag(path: Path, tree: PoseTree, follows: Iterable[Follow], namespace: str) -> None:
-    """Feeds `tree` with a ROS 1 or ROS 2 bag's tf, and with the topics that `follows` name."""
+def _read_bag(path: Path, rig: Rig, namespace: str) -> None:
+    """Feeds a rig with a ROS 1 or ROS 2 bag's tf, and with the topics that it names."""
     from rosbags.highlevel import AnyReader  # slow to import, and rarely needed
 
-    keys: dict[str, list[str]] = {}
-    for follow in follows:
+    tree, keys = rig.poses, dict[str, list[str]]()
+    for follow in rig.follows:
         if follow.topic:
             tree.add_source(follow.key, follow.tf_frame, follow.topic, live=False)
             keys.setdefault(Topic(follow.topic, "").resolved(namespace), []).append(follow.key)
@@ -36,15 +34,24 @@ def _read_bag(path: Path, tree: PoseTree, follows: Iterable[Follow], namespace: 
     readers = {static: TfReader(tree, static) for static in (False, True)}
     try:
         with AnyReader([path], default_typestore=typestore()) as bag:
-            if absent := keys.keys() - bag.topics.keys():
+            described = {Topic(name, "").resolved(namespace) for name in [rig.options.robot_topic] if name}
+            if absent := (keys.keys() | described) - bag.topics.keys():
                 raise SensorSimError(
                     f"{path} has no topic {listed(sorted(absent))}; it has {listed(bag.topics, at_most=30)}"
                 )
+            if texts := [each for each in bag.connections if each.topic in described]:
+                first = (bag.deserialize(data, each.msgtype) for each, _, data in bag.messages(texts))
+                rig.description = next((message.data for message in first), "")
             connections = [each for each in bag.connections if each.topic in (*keys, TF.name, TF_STATIC.name)]
+            if rig.robot:
+                joints = Topic(rig.options.joint_states, "").resolved(namespace), JOINT_STATE
+                connections += [each for each in bag.connections if (each.topic, each.msgtype) == joints]
             for connection, _, data in bag.messages(connections) if connections else ():
                 is_static = connection.topic == TF_STATIC.name
                 if connection.topic in keys:
                     _add_pose(tree, keys[connection.topic], bag.deserialize(data, connection.msgtype), connection)
+                elif rig.robot and connection.msgtype == JOINT_STATE:
+                    add_joint_message(rig.robot, bag.deserialize(data, connection.msgtype))
                 elif bag.is2:
                     readers[is_static](data)
                 else:

@@ -33,6 +33,7 @@ class Runner:
     def __init__(self, config: RunConfig, stage: Usd.Stage | None = None) -> None:
         """`stage` stands in for the one that the settings name."""
         self.config, self.settings, self.rig = config, config.settings, Rig(config.parameters)
+        self.rig.description = config.description
         self.rig.awaits_sensors = stage is not None  # a stage that is handed in is live
         if unknown := unknown_parameters(config.parameters):  # a file's `/**` section may be for other nodes too
             logger.warning("%s", listed(unknown.values(), "; "))
@@ -73,6 +74,7 @@ class Runner:
         """Refuses a sensor's topic that the node needs for another type."""
         names = [*ROS_TOPICS, DIAGNOSTICS.name, *[MARKERS.name] * (self.settings.marker_triangles > 0)]
         names += [follow.topic for follow in self.rig.follows if follow.topic]
+        names += [self.rig.options.joint_states] if self.rig.robot else []
         taken = {Topic(name, "").resolved(self.config.namespace) for name in names}
         for output in self.wire.outputs:
             if (name := output.topic.resolved(self.config.namespace)) in taken:
@@ -131,6 +133,8 @@ class Runner:
 
         A sensor that has no pose then is traced from where it stands.
         """
+        if not self.config.poses:
+            self.rig.stand_robot()
         windows: defaultdict[Window, list[str]] = defaultdict(list)
         spans = self.needs.posed_spans_ns()
         for key, product in self.sim.products.items():

@@ -1,0 +1,126 @@
+"""The `robot` of a rig: a URDF's links as prims, and its joints as links of the pose tree."""
+
+import logging
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pxr import Gf, Sdf, Usd, UsdGeom
+
+from sensor_sim import rigid
+from sensor_sim.errors import SensorSimError, listed
+from sensor_sim.files import expand_user
+from sensor_sim.importers import MissingAssetsError, urdf
+from sensor_sim.importers.authoring import Author
+from sensor_sim.importers.kinematics import MOVING, Joint, Kinematics
+from sensor_sim.importers.locate import AssetRoots, Locator
+from sensor_sim.importers.sdf.neighbours import settle_sensors
+from sensor_sim.importers.xacro import expanded
+from sensor_sim.importers.xml import parse_xml, read_xml
+from sensor_sim.rig.mounts import ROBOT
+from sensor_sim.rig.poses import PoseTree
+from sensor_sim.rig.settings import Options
+from sensor_sim.scene.usd.stage import stage_to_world
+from sensor_sim.uris import OR_SKIP
+
+logger = logging.getLogger(__name__)
+
+TOUCH_M = 0.001  # a sensor this near a visual's box is in it
+
+
+class _Motion(NamedTuple):
+    """A joint's pose is linear in 1, its position, and the cosine and sine of half its angle. Drivers send 1 kHz."""
+
+    joint: Joint
+    parent: str  # tf frames
+    child: str
+    terms: rigid.Floats  # [4, 7]
+
+    @classmethod
+    def of(cls, joint: Joint, frames: Mapping[str, str]) -> "_Motion":
+        terms, turn = np.zeros((4, 7)), rigid.quaternions(joint.origin)
+        terms[0, :3], terms[2, 3:] = joint.origin[:, 3], turn
+        terms[1, :3] = joint.origin[:, :3] @ joint.axis * (joint.type == "prismatic")
+        terms[3, 3:] = *(turn[3] * joint.axis + np.cross(turn[:3], joint.axis)), -turn[:3] @ joint.axis
+        return cls(joint, frames[joint.parent], frames[joint.child], terms)
+
+
+class Robot:
+    """`frames` has the tf frame of each link, and `root` is that of the root link."""
+
+    def __init__(self, options: Options, description: str, poses: PoseTree, asset_roots: AssetRoots) -> None:
+        """`description` is what the topic gave, if `options.robot` names one."""
+        self._poses, self._locator = poses, Locator(asset_roots)
+        self._file = Path.cwd() / "robot_description"
+        if not options.robot_topic:
+            self._file = self._locator.find(options.robot, Path.cwd()) or expand_user(options.robot)
+            root = read_xml(self._file)
+        elif description:
+            root = parse_xml(description, options.robot_topic)
+        else:
+            raise SensorSimError(
+                f"parameter robot: '{options.robot}' is a topic, which only the node hears, or a bag that --poses "
+                "names. Give the URDF or xacro file, as in -p robot:=robot.urdf"
+            )
+        arguments = dict(word.split(":=", 1) for word in options.xacro_arguments)
+        self._urdf = expanded(root, self._file, self._locator, arguments)
+        tree, world = Kinematics(self._urdf), options.world_frame
+        self.frames = {link: link if link == world else options.frame_prefix + link for link in tree.links}
+        self.root = self.frames[tree.links[0]]
+        for joint in tree.joints:
+            ends = self.frames[joint.parent], self.frames[joint.child]
+            poses.add_joint(*ends, as_track(joint.pose({})), is_fixed=joint.type == "fixed")
+        self._moving = [_Motion.of(joint, self.frames) for joint in tree.joints if joint.type in MOVING]
+
+    def add_joint_states(self, stamp_ns: int, names: Sequence[str], positions: ArrayLike) -> None:
+        """Takes a JointState's positions, in radians or metres. Names of no joint are passed over."""
+        given = dict(zip(names, np.ravel(positions).tolist(), strict=False))  # a message may have velocities alone
+        for joint, parent, child, terms in self._moving:
+            if joint.source in given and self._poses.parent_of(child) != parent:
+                position = joint.multiplier * given[joint.source] + joint.offset
+                half = position / 2 if joint.type != "prismatic" and math.isfinite(position) else 0
+                position = position if math.isfinite(position) else math.nan  # the tree warns of it
+                pose = np.dot((1, position, math.cos(half), math.sin(half)), terms)
+                self._poses.move_joint(parent, child, stamp_ns, pose.tolist())
+
+    def add_to(self, stage: Usd.Stage, skips_missing: bool) -> dict[str, Usd.Prim]:
+        """Puts the robot at rest at a stage's origin, at the edit target. Gives its links' prims by tf frame."""
+        if stage.GetPrimAtPath(ROBOT):
+            raise SensorSimError(f"the robot cannot be added, because the stage already has a prim {ROBOT}")
+        author = Author()
+        links = urdf.add_robot(author, author.root, self._urdf, self._file, self._locator)
+        if (missing := self._locator.problems()) and not skips_missing:
+            raise MissingAssetsError(f"part of the robot is missing: {listed(missing, os.linesep)} {OR_SKIP}")
+        for line in missing:
+            logger.warning("%s", line)
+        own = author.stage()
+        settle_sensors(own.GetDefaultPrim(), own.GetDefaultPrim())
+        root = UsdGeom.Xform.Define(stage, ROBOT)
+        root.GetPrim().GetReferences().AddReference(author.layer.identifier)
+        root.MakeMatrixXform().Set(stage_to_world(stage).GetInverse())
+        paths = {link: spec.path.ReplacePrefix(author.root.path, Sdf.Path(ROBOT)) for link, spec in links.items()}
+        return {self.frames[link]: stage.GetPrimAtPath(path) for link, path in paths.items()}
+
+
+def visuals_around(sensor: Usd.Prim, link: Usd.Prim) -> list[Sdf.Path]:
+    """The visuals of a link whose boxes hold a sensor. Meshes are often open, so they need not enclose it."""
+    origin, prim = Gf.Vec3d(0), sensor
+    while prim != link:
+        origin, prim = UsdGeom.Xformable(prim).GetLocalTransformation().Transform(origin), prim.GetParent()
+    boxes = UsdGeom.BBoxCache(Usd.TimeCode.Default(), [UsdGeom.Tokens.default_])
+    found = []
+    for visual in (each for each in link.GetChildren() if each.GetCustomDataByKey(urdf.VISUAL)):
+        box = boxes.ComputeLocalBound(visual)
+        nearest = np.clip(box.GetInverseMatrix().Transform(origin), box.GetRange().min, box.GetRange().max)
+        if (box.GetMatrix().Transform(Gf.Vec3d(*nearest)) - origin).GetLength() <= TOUCH_M:
+            found.append(visual.GetPath())
+    return found
+
+
+def as_track(pose: rigid.Floats) -> list[float]:
+    """A pose as its x, y, z and quaternion."""
+    return [*pose[:, 3].tolist(), *rigid.quaternions(pose).tolist()]
