@@ -70,5 +70,5 @@ def _cause(error: Exception) -> str:
         package = text.partition("package://")[2].partition("/")[0]
         return f"the package {package} is not found{place}. Source its workspace, or add its folder to asset_roots"
     if "Undefined substitution argument" in text:
-        return f"{text}{place}. Give the <xacro:arg> a default, or give the file as `robot`, with xacro_arguments"
+        return f"{text}{place}. Give the <xacro:arg> a default, or give a `robot` xacro_arguments NAME:=VALUE"
     return f"{text:.500}{place}"
