@@ -73,6 +73,7 @@ def extras(ros: str) -> dict[str, list[str]]:
     numpy_for_cuda = "numpy<2.5"  # numba-cuda calls np.row_stack
     dask = ["dask[distributed]"]
     mujoco = ["mujoco>=3.2"]
+    maps = ["scipy>=1.8", "laspy[lazrs]>=2.5", "python-neo-lzf"]
     gymnasium = ["gymnasium>=1.1"]
     return {
         "ros": ros_wheels(ros, ROS_RUNTIME),
@@ -81,6 +82,7 @@ def extras(ros: str) -> dict[str, list[str]]:
         "ptx": [f"numba-cuda[cu13]{NUMBA_CUDA}", numpy_for_cuda],  # lets the tests compile CUDA kernels with no GPU
         "dask": dask,
         "gymnasium": gymnasium,
+        "maps": maps,
         "mujoco": mujoco,
         "test": [
             "pytest>=7",
@@ -88,7 +90,7 @@ def extras(ros: str) -> dict[str, list[str]]:
             "ruff~=0.17.0",
             "mypy~=2.5.0",
             "import-linter>=2.15",
-            "scipy",
+            *maps,
             *mujoco,
             *dask,
             *gymnasium,

@@ -29,6 +29,7 @@ FORMATS = {
     "urdf": (".urdf", ".xacro", "<robot>"),
     "mjcf": (".mjcf", "<mujoco>"),
     "meshes": (".glb", ".gltf", ".obj", ".stl", ".ply", ".dae"),
+    "clouds": (".pcd", ".las", ".laz"),  # and a .ply with no faces
     "nav2": (".yaml", ".yml"),
 }
 _MODULES = {key: module for module, keys in FORMATS.items() for key in keys}
@@ -92,6 +93,8 @@ def _module(path: Path) -> str | None:
     suffix = ".sdf" if _is_model_folder(path) else path.suffix.lower()
     if suffix in (".xml", ".xacro") and (module := _MODULES.get(_root_element(path))):
         return module
+    if suffix == ".ply" and re.match(rb"ply\s(?!.*element\s+(face|tristrips)\s+0*[1-9])", _head(path), re.DOTALL):
+        return "clouds"
     return _MODULES.get(suffix, "isaac" if Usd.Stage.IsSupportedFile(f"world{path.suffix}") else None)
 
 

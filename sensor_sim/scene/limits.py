@@ -10,6 +10,7 @@ from sensor_sim.errors import SensorSimError
 LIMITS = {
     "triangles": 100_000_000,  # stored; instances share theirs
     "instances": 20_000_000,
+    "points in a cloud": 50_000_000,
     "prims": 2_000_000,  # with native instances expanded
     "object ids": 2**32 - 1,
     "levels of nesting": 200,  # of prims, counted through instancers' prototypes

@@ -9,8 +9,17 @@ from numpy.typing import ArrayLike, NDArray
 
 Table = NDArray[Any]  # a structured array
 
-# The visual inputs are NaN where the material's shader gives no constant.
-SURFACE = np.dtype([("material_id", "u4"), ("visual_diffuse", "f4"), ("visual_roughness", "f4"), ("laser_retro", "f4")])
+# The visual inputs are NaN where the material's shader gives no constant. A `measured` surface is a point of a
+# map, whose `laser_retro` is all that is known of it.
+SURFACE = np.dtype(
+    [
+        ("material_id", "u4"),
+        ("visual_diffuse", "f4"),
+        ("visual_roughness", "f4"),
+        ("laser_retro", "f4"),
+        ("measured", "u4"),
+    ]
+)
 OPTICAL = np.dtype([(name, "f4") for name in ("diffuse", "specular", "roughness", "retro", "transmission")])
 RADIO = np.dtype([(name, "f4") for name in ("reflectance", "roughness_m", "slope", "diffuse", "transmittance")])
 
@@ -27,6 +36,7 @@ _COAT_ROUGHNESS_MM, _COAT_FILLS_MM = 0.06, 0.2  # a coating smooths a fine surfa
 _PAINT = {"diffuse": 0.45, "specular": 0.04, "roughness": 0.3, "transmission": 0.0}
 _CLEARCOAT = {"specular": 0.04, "roughness": 0.05}
 _RETRO = 20.0
+_INTENSITY_LEVELS = 256
 _SEE_THROUGH = 0.85
 
 
@@ -38,7 +48,22 @@ def material_id(base: str = "none", coating: str = "none", flags: Iterable[str] 
 
 def surfaces_of(material_ids: ArrayLike) -> Table:
     """Surface rows with these ids and no visual inputs."""
-    return np.array([(identifier, np.nan, np.nan, 0) for identifier in np.ravel(material_ids)], SURFACE)
+    return np.array([(identifier, np.nan, np.nan, 0, 0) for identifier in np.ravel(material_ids)], SURFACE)
+
+
+def intensity_surfaces() -> Table:
+    """A row for each of `intensity_levels`. None is black, which would be a hole."""
+    surfaces = surfaces_of(np.zeros(_INTENSITY_LEVELS, int))
+    surfaces["measured"], surfaces["laser_retro"] = True, np.maximum(np.arange(_INTENSITY_LEVELS), 1)
+    return surfaces
+
+
+def intensity_levels(intensity: NDArray[np.float32]) -> NDArray[np.int32]:
+    """A cloud's intensities as whole percents of reflectivity. Their scale is told by all but the brightest few."""
+    intensity = np.nan_to_num(intensity, posinf=0, neginf=0)
+    bright = np.percentile(intensity[:: len(intensity) // 100_000 + 1], 99.9)
+    percent = 100 if bright <= 2.551 else 1 if bright <= 255 else 100 / bright
+    return np.rint(np.clip(intensity, 0, (_INTENSITY_LEVELS - 1) / percent) * percent).astype(np.int32)
 
 
 def optical(surfaces: Table, wavelength_nm: float, visual: bool = False) -> Table:
@@ -72,6 +97,7 @@ def optical(surfaces: Table, wavelength_nm: float, visual: bool = False) -> Tabl
     out["roughness"][glossy] = np.minimum(out["roughness"][glossy], _CLEARCOAT["roughness"])
     out["diffuse"][glossy] *= 1 - _CLEARCOAT["specular"]
 
+    np.copyto(out["diffuse"], surfaces["laser_retro"] / 100, where=surfaces["measured"] != 0)
     out["retro"][flags & FLAGS["retroreflective"] != 0] = _RETRO
     np.maximum(out["retro"], np.minimum(surfaces["laser_retro"] / 100, _RETRO) - out["diffuse"], out=out["retro"])
     opened = (flags & FLAGS["visually_transparent"] != 0) & (out["transmission"] == 0)

@@ -6,6 +6,7 @@ from weakref import WeakSet
 
 from pxr import Sdf, Tf, Usd
 
+from sensor_sim.scene.content import points
 from sensor_sim.scene.content.groups import deforms
 from sensor_sim.scene.content.implicits import DIMENSIONS
 from sensor_sim.scene.content.rows import Content, Part
@@ -21,6 +22,7 @@ _GEOMETRY = {
     *("points", "velocities", "accelerations", "faceVertexCounts", "faceVertexIndices", "holeIndices", "orientation"),
     *("normals", "normals:indices", "primvars:normals", "primvars:normals:indices"),
     *("tetVertexIndices", "surfaceFaceVertexIndices", "axis"),
+    *(*points.ATTRIBUTES, "type", "basis", "wrap"),
     *(name for names in DIMENSIONS.values() for name in names),
     *("prototypes", "protoIndices", "ids", "invisibleIds", "inactiveIds"),
     *("positions", "orientations", "orientationsf", "scales", "angularVelocities"),

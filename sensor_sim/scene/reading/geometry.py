@@ -5,14 +5,17 @@ from dataclasses import dataclass
 
 from pxr import Tf, Usd
 
+from sensor_sim.scene.content.curves import CurveReader
 from sensor_sim.scene.content.implicits import DIMENSIONS, read_implicit
 from sensor_sim.scene.content.instancers import Instancer
 from sensor_sim.scene.content.meshes import MeshReader
+from sensor_sim.scene.content.points import PointReader
 from sensor_sim.scene.content.rows import Content, Part
 from sensor_sim.scene.content.skinning import Skeletons
 from sensor_sim.scene.reading.prim_info import PrimInfo
 from sensor_sim.scene.usd.stage import UnusableError
 
+POINT_READERS = {"Points": PointReader, "BasisCurves": CurveReader}
 _NO_SURFACE = "skipped: a {} prim has no surface that rays can hit; convert it to a Mesh"
 
 
@@ -24,6 +27,7 @@ class Geometry:
     notes: tuple[str, ...] = ()  # what was left out, and why
     subsets: tuple[str, ...] = ()  # the names of the children that bind materials to its faces
     anchor: str | None = None  # the skeleton in whose space the content is
+    has_intensity: bool = False  # then its surfaces are the palette's rows for intensities, and not a material's
 
 
 def skipped(reason: UnusableError | Tf.ErrorException) -> Geometry:
@@ -40,12 +44,15 @@ def read_gprim(
     placed: Callable[[], Usd.Prim],
     spend: Callable[[int], None],
 ) -> Geometry:
-    """A mesh or an implicit shape. `skeletons` is given if one may skin it; `placed` and `spend` are `MeshReader`'s."""
+    """What a gprim places. `skeletons` is given if one may skin it; `placed` and `spend` are `MeshReader`'s."""
     kind = info.kind.name
     notes: list[str] = []
-    if kind not in DIMENSIONS and kind not in ("Mesh", "TetMesh"):
+    if kind not in DIMENSIONS and kind not in ("Mesh", "TetMesh", *POINT_READERS):
         return Geometry(None, (_NO_SURFACE.format(kind),))
     try:
+        if kind in POINT_READERS:
+            points = POINT_READERS[kind](prim, spend)
+            return Geometry(points.read(code), tuple(points.notes), has_intensity=points.has_intensity)
         rigging = skeletons.find(prim, notes) if skeletons else None
         anchor = rigging.anchor if rigging else None
         if kind in DIMENSIONS:

@@ -13,7 +13,7 @@ from sensor_sim.scene.content.meshes import edited_shape
 from sensor_sim.scene.content.rows import Content, Part
 from sensor_sim.scene.content.skinning import rig_paths
 from sensor_sim.scene.limits import check_limit
-from sensor_sim.scene.reading.geometry import Geometry, read_gprim, read_instancer, skipped
+from sensor_sim.scene.reading.geometry import POINT_READERS, Geometry, read_gprim, read_instancer, skipped
 from sensor_sim.scene.reading.prim_info import PrimInfo, overlap, read_info
 from sensor_sim.scene.reading.small_meshes import SmallMeshes
 from sensor_sim.scene.reading.tree import (
@@ -214,7 +214,7 @@ class _Reader:
         if content is not None and geometry:
             if node.slot is None:
                 node.slot = tree.slots.take(node.path)
-            if info.kind.gprim and (bound or geometry.subsets):
+            if info.kind.gprim and (bound or geometry.subsets or geometry.has_intensity):
                 tree.unbound[node] = None
         if node.slot is not None:
             tree.changed[node.slot], node.surface = node, 0
@@ -285,7 +285,7 @@ class _Reader:
         geometry = read_gprim(prim, info, cache.code, skeletons, lambda: node.prim, spend)
         if small and info.plain_normals is not None:
             small.found(node, geometry)
-        if isinstance(old, Part) and isinstance(new := geometry.content, Part):
+        if isinstance(old, Part) and isinstance(new := geometry.content, Part) and info.kind.name not in POINT_READERS:
             moving = node.edits >= PROMOTING_EDITS and self._tree.is_world and not node.native
             return replace(
                 geometry, content=Part(edited_shape(old.shape, new.shape, prim if moving else None), new.matrix)
@@ -382,6 +382,9 @@ class _Reader:
         faces: dict[Hashable, list[Usd.Prim]] = {}
         for node in self._tree.unbound:
             if not (node.geometry and node.info and node.inherited):
+                continue
+            if node.geometry.has_intensity:
+                node.surface = self._cache.palette.first_intensity_row
                 continue
             owner = node.native if node.native and not node.state.bound & OUTSIDE else node
             if node.native or node.geometry.subsets or node.state.bound & BY_COLLECTION or not self._tree.is_world:

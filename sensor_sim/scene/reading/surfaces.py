@@ -4,6 +4,7 @@ import difflib
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -21,7 +22,7 @@ _ROUGHNESS_INPUTS = ("roughness", "reflection_roughness_constant", "specular_rou
 _UNBOUND = ""
 
 _Run = tuple[str, ...]  # the materials of a gprim and of its subsets, which have consecutive rows
-_Surface = tuple[int, float, float, float]  # a row of `materials.SURFACE`
+_Surface = tuple[int, float, float, float, int]  # a row of `materials.SURFACE`
 
 
 class Palette:
@@ -33,7 +34,7 @@ class Palette:
         self._row_count = 1
         self._spare_rows: defaultdict[int, list[int]] = defaultdict(list)  # first rows, by the length of the run
         self._runs_of: PathMap[dict[_Run, None]] = PathMap()  # by material
-        self._read: dict[str, _Surface] = {_UNBOUND: (0, np.nan, np.nan, 0)}
+        self._read: dict[str, _Surface] = {_UNBOUND: (0, np.nan, np.nan, 0, 0)}
         self._outdated: dict[_Run, None] = {}
         self.problems: dict[str, list[Problem]] = {}  # by material
         self.problems_changed = False
@@ -80,6 +81,11 @@ class Palette:
         self._publish(surfaces)
         return first
 
+    @cached_property
+    def first_intensity_row(self) -> int:
+        """Where the rows for points' intensities start. They are added when first asked for."""
+        return self.add(materials.intensity_surfaces())
+
     def _grown(self) -> materials.Table:
         return np.concatenate([self.surfaces, self.surfaces[:1].repeat(self._row_count - len(self.surfaces))])
 
@@ -123,7 +129,7 @@ class Palette:
         colour, roughness = (self._shader_input(prim, names) for names in (_COLOUR_INPUTS, _ROUGHNESS_INPUTS))
         retro = prim.GetAttribute("sensorSim:laserRetro").Get(self._code)
         retro = retro if isinstance(retro, int | float) and retro > 0 else 0
-        return (materials.material_id(base, coating, labels["attributes"]), colour, roughness, retro), problems
+        return (materials.material_id(base, coating, labels["attributes"]), colour, roughness, retro, 0), problems
 
     def _words(self, prim: Usd.Prim, field: str) -> Iterator[str]:
         """A label's words: it may be a token, a string or an array of either."""

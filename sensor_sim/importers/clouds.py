@@ -1,0 +1,148 @@
+"""Point-cloud maps, PCD, PLY and LAS, as a Points prim of surfels."""
+
+import io
+import re
+import struct
+from collections.abc import Mapping
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from pxr import Usd, Vt
+
+from sensor_sim.errors import SensorSimError
+from sensor_sim.importers.authoring import Author, Types, set_attribute
+from sensor_sim.importers.locate import Locator
+from sensor_sim.rigid import pose
+from sensor_sim.scene.content.points import INTENSITY
+from sensor_sim.scene.content.surfels import fit_surfels
+from sensor_sim.scene.limits import check_limit
+
+Fields = Mapping[str, NDArray[np.number]]
+
+_INTENSITY_FIELDS = "reflectivity", "intensity", "scalar_intensity", "intensities", "reflectance", "i"
+_FARTHEST_M = 1e8  # writers mark a point with no return by NaN or by a huge number
+_MOST_HEADER_LINES = 1000
+_LZF_MOST_RATIO = 100
+_LAS_NOISE = 7, 18  # classes
+_LAS_UNIT_KEYS, _LAS_UNITS_M = (3076, 4099), {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}  # GeoTIFF's: x and y; z
+
+
+def read(path: Path, locator: Locator) -> Usd.Stage:
+    """A world of one cloud, whose class is the file's name."""
+    reader = {".pcd": _read_pcd, ".ply": _read_ply}.get(path.suffix.lower(), _read_las)
+    try:
+        with path.open("rb") as file:
+            fields = {name.lower(): values.ravel() for name, values in reader(file).items()}
+        if missing := [axis for axis in "xyz" if axis not in fields]:
+            raise ValueError(f"it has no field {missing[0]}")
+        points = np.column_stack([fields[axis] for axis in "xyz"])
+        intensity = next((fields[name] for name in _INTENSITY_FIELDS if name in fields and fields[name].any()), None)
+        return cloud_stage(points, intensity, path.stem)
+    except ImportError as error:
+        raise SensorSimError(f"{path} needs {error.name}: pip install 'sensor_sim[maps]'") from None
+    except Exception as error:  # each library fails in its own way
+        raise SensorSimError(f"{path} cannot be read as a point cloud: {error}") from None
+
+
+def cloud_stage(points: NDArray[np.number], intensity: NDArray[np.number] | None, name: str) -> Usd.Stage:
+    """A stage of points [n, 3] in metres. They are stored about their middle, where float32 is fine enough."""
+    usable = np.flatnonzero((np.abs(points) < _FARTHEST_M).all(axis=1))
+    if not len(usable):
+        raise SensorSimError("it has no finite points")
+    origin = np.median(points[usable[:: len(usable) // 10_000 + 1]].astype(float), axis=0).round(-2)
+    surfels, author = fit_surfels((points[usable] - origin).astype(np.float32)), Author()
+    prim = author.prim(author.xform(author.root, name, pose(np.eye(3), origin), label=name), "points", "Points")
+    set_attribute(prim, "points", Types.Point3fArray, Vt.Vec3fArray.FromNumpy(surfels.centres))
+    set_attribute(prim, "normals", Types.Normal3fArray, Vt.Vec3fArray.FromNumpy(surfels.normals))
+    set_attribute(prim, "widths", Types.FloatArray, Vt.FloatArray.FromNumpy(surfels.widths))
+    if intensity is not None:
+        values = Vt.FloatArray.FromNumpy(intensity[usable[surfels.source]].astype(np.float32))
+        set_attribute(prim, INTENSITY, Types.FloatArray, values).SetInfo("interpolation", "vertex")
+    return author.stage()
+
+
+def _check_count(count: int) -> None:
+    if count <= 0:
+        raise ValueError("it has no points")
+    check_limit("points in a cloud", count, "it")
+
+
+def _read_pcd(file: BinaryIO) -> Fields:
+    header: dict[str, list[str]] = {}
+    for line in islice(iter(lambda: file.readline(1 << 16), b""), _MOST_HEADER_LINES):
+        key, *words = line.decode("ascii", "ignore").split() or [""]
+        header[key.upper()] = words
+        if "DATA" in header:
+            break
+    if missing := [key for key in ("FIELDS", "SIZE", "TYPE", "WIDTH", "DATA") if not header.get(key)]:
+        raise ValueError(f"its header has no {missing[0]}")
+    names, encoding = header["FIELDS"], header["DATA"][0].lower()
+    repeats = header.get("COUNT", ["1"] * len(names))
+    if not len(names) == len(header["SIZE"]) == len(header["TYPE"]) == len(repeats):
+        raise ValueError("its FIELDS, SIZE, TYPE and COUNT differ in length")
+    kinds = zip(header["TYPE"], header["SIZE"], repeats, strict=True)
+    row = np.dtype([("", f"<{kind.lower()}{size}", (int(repeat),)) for kind, size, repeat in kinds])
+    count = int(header["POINTS"][0] if "POINTS" in header else int(header["WIDTH"][0]) * int(header["HEIGHT"][0]))
+    _check_count(count)
+    data, size = file.read(), count * row.itemsize
+    if encoding == "ascii":  # as doubles, since the text may hold more digits than its TYPE
+        table = np.loadtxt(io.BytesIO(data), ndmin=2, max_rows=count) if data.strip() else np.empty((0, 0))
+        if len(table) < count:
+            raise ValueError(f"it ends after {len(table):,} of its {count:,} points")
+        firsts = np.cumsum([0, *(int(n) * (name != "_") for name, n in zip(names, repeats, strict=True))])
+        return {name: table[:, first] for name, first in zip(names, firsts, strict=False) if name != "_"}
+    if encoding == "binary_compressed":
+        import lzf
+
+        packed, unpacked = struct.unpack_from("<II", data)
+        if unpacked != size or not size / _LZF_MOST_RATIO <= packed <= len(data) - 8:
+            raise ValueError(f"its compressed data is not that of {count:,} points")
+        data = lzf.decompress(data[8 : 8 + packed], size) or b""
+    elif encoding != "binary":
+        raise ValueError(f"its DATA is {encoding}, not ascii, binary or binary_compressed")
+    if len(data) < size:
+        raise ValueError(f"it ends after {len(data) // row.itemsize:,} of its {count:,} points")
+    if encoding == "binary_compressed":  # which holds one whole field after another
+        row, count = np.dtype([("", row[k].base, (count, *row[k].shape)) for k in range(len(names))]), 1
+    rows = np.frombuffer(data, row, count)
+    return {name: rows[f"f{k}"][..., 0] for k, name in enumerate(names)}
+
+
+def _read_ply(file: BinaryIO) -> Fields:
+    from trimesh.exchange.ply import load_ply
+
+    declared = re.search(rb"element\s+vertex\s+(\d+)", file.read(1 << 16))
+    _check_count(count := int(declared[1]) if declared else 0)
+    file.seek(0)
+    vertices = load_ply(file, skip_materials=True)["metadata"]["_ply_raw"]["vertex"]
+    fields = {name: np.asarray(vertices["data"][name]) for name in vertices["properties"]}
+    if any(len(values) != count or values.dtype == object for values in fields.values()):
+        raise ValueError(f"it does not hold the {count:,} points that its header declares")
+    return fields
+
+
+def _read_las(file: BinaryIO) -> Fields:
+    import laspy
+
+    with laspy.open(file) as reader:
+        _check_count(count := reader.header.point_count)
+        if reader.header.are_points_compressed:
+            import lazrs  # noqa: F401
+
+        las = reader.read()
+    if len(las.points) < count:
+        raise ValueError(f"it ends after {len(las.points):,} of its {count:,} points")
+    records = [*las.header.vlrs, *(las.header.evlrs or ())]
+    keys = {key.id: key.value_offset for record in records for key in getattr(record, "geo_keys", ())}
+    text = "".join(getattr(record, "string", "") for record in records if record.record_id == 2112)  # WKT
+    if keys.get(1024) == 2 or (re.search("GEOGC", text) and not re.search("PROJC", text)):
+        raise ValueError("its coordinates are degrees; project it first, such as to UTM")
+    units_m = [float(size) for size in re.findall(r'UNIT\["[^"]*(?:met|f[oe]+t)[^"]*",\s*([\d.]+)', text, re.I)]
+    units_m = units_m or [_LAS_UNITS_M[keys[key]] for key in _LAS_UNIT_KEYS if keys.get(key) in _LAS_UNITS_M] or [1.0]
+    level_m = units_m[-2 if re.search("VERT", text) and len(units_m) > 1 else -1 if text else 0]
+    kept = ~(np.isin(las.classification, _LAS_NOISE) | np.asarray(las.withheld, bool))
+    scales = {"x": level_m, "y": level_m, "z": units_m[-1], "intensity": 1}
+    return {name: np.asarray(las[name])[kept] * scale for name, scale in scales.items()}
