@@ -122,6 +122,14 @@ def test_an_uneven_noisy_room_far_from_the_origin_has_no_holes_and_true_ranges(t
     assert "room" in sim.scene.classes
 
 
+def test_a_noisy_wall_is_smoothed(device):
+    rng = np.random.default_rng(3)
+    points = np.column_stack([rng.normal(5, 0.02, 6000), rng.uniform(-2, 2, (6000, 2))])
+    sim = sensor_sim.Simulator(cloud_stage(points, None, "wall"), device=device)
+    ranges, _ = cast(sim, rng.uniform(-1.5, 1.5, (1000, 3)) * (0, 1, 1), (1, 0, 0))
+    assert np.median(abs(ranges - 5)) < 0.01
+
+
 def test_the_rings_of_one_scan_close_into_a_wall_but_a_wire_stays_thin(device):
     wall = [(5, y, z) for y in np.arange(-2, 2, 0.012) for z in np.arange(-1.5, 1.6, 0.17)]
     wire = [(2, y, 4) for y in np.arange(-2, 2, 0.012)]

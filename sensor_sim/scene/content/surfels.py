@@ -13,9 +13,11 @@ Singles = NDArray[np.float32]
 
 CELL_M = 0.01  # of the points in a cube of this side, only the first is kept
 _NEIGHBOURS = 12  # a point's plane is fitted to this many others
-_COVERED = 7  # and its disc reaches this one of them
+_COVERED = 8  # and its disc reaches this one of them
 _LARGEST_RADIUS_M, _LARGEST_OVER_MEDIAN = 1.0, 3.0  # the greater of the two is the limit
-_FLAT, _LINE = 0.1, 0.04  # the ratios of variances below which points lie in a plane, and along a line
+_FLAT, _LINE = 0.1, 0.15  # the ratios of variances below which points lie in a plane, and along a line
+_NOISY_NEIGHBOURS, _MOST_NOISE_M = 48, 0.08
+_IN_PLANE = 0.1  # of a point's radius
 _SPARSE = 4  # times the median radius
 _COARSER_CELLS_M = 0.03, 0.09, 0.27
 _CHUNK = 1 << 15
@@ -46,31 +48,56 @@ def fit_surfels(points: Singles, metres_per_unit: float = 1.0) -> Surfels:
     if len(cloud) < 3:
         widths = np.full(len(cloud), CELL_M / metres_per_unit, np.float32)
         return Surfels(source, cloud, np.tile(np.array([0, 0, 1], np.float32), (len(cloud), 1)), widths)
-    centres, normals, radii, flat, line, neighbours = _fit(cloud, cloud)
-    median = float(np.median(radii))
+    fits = _fit(cloud, cloud)
+    median = float(np.median(fits.radii))
     largest = max(_LARGEST_RADIUS_M / metres_per_unit, _LARGEST_OVER_MEDIAN * median)
-    # A stray point has far wider gaps around it than its neighbours do. A swarm of them is sparse, and has no surface.
-    wide = np.flatnonzero(radii > 2 * np.minimum(radii[neighbours[:, 0]], median))
-    own, around = radii[wide], radii[neighbours[wide]]
-    by_surface = (flat | line)[wide] | (flat[neighbours[wide]] & (2 * around > own[:, None])).any(axis=1)
-    radii[wide[~by_surface & (own > _SPARSE * median)]] = median / 2
-    radii[wide[own > 3 * np.median(around, axis=1)]] = CELL_M / metres_per_unit
-    radii[~flat & (radii > largest)] = median
+    _shrink_strays(fits, median, CELL_M / metres_per_unit)
+    fits.radii[~fits.flat & (fits.radii > largest)] = median
+    _smooth_noise(fits, cloud, _MOST_NOISE_M / metres_per_unit)
+    kept = _join_rings(fits, cloud, largest, metres_per_unit)
+    widths = 2 * np.minimum(fits.radii[kept], np.float32(largest))
+    return Surfels(source[kept], fits.centres[kept], fits.normals[kept], widths)
 
-    # Points along a line are a wire, or one ring of a scan. A coarser look at a ring finds the rings beside it.
-    kept, coarse = np.ones(len(cloud), bool), cloud
+
+def _shrink_strays(fits: _Fits, median: float, small: float) -> None:
+    """A stray is in no neighbour's plane. It has far wider gaps around it than they do, or than most points do."""
+    centres, normals, radii, flat, line, neighbours = fits
+    wide = np.flatnonzero(radii > 2 * np.minimum(radii[neighbours[:, 0]], median))
+    own, near = radii[wide], neighbours[wide]
+    heights = abs(np.einsum("nki,nki->nk", centres[near] - centres[wide, None], normals[near]))
+    loose = ~(flat[near] & (heights < _IN_PLANE * own[:, None])).any(axis=1)
+    alone = own > 3 * np.median(radii[near], axis=1)
+    radii[wide[loose & ~(flat | line)[wide] & (own > _SPARSE * median)]] = median / 2
+    radii[wide[loose & alone]] = small
+
+
+def _smooth_noise(fits: _Fits, cloud: Singles, most: float) -> None:
+    """A wall whose noise is near its points' spacing shows its plane only to more of them."""
+    rough = np.flatnonzero(~fits.line & (fits.flat[fits.neighbours].sum(axis=1) + fits.flat <= 4))
+    if len(rough):
+        wider = _fit(cloud[rough], cloud, _NOISY_NEIGHBOURS)
+        good = wider.flat & (np.linalg.norm(wider.centres - cloud[rough], axis=1) < most)
+        fits.centres[rough[good]], fits.normals[rough[good]] = wider.centres[good], wider.normals[good]
+
+
+def _join_rings(fits: _Fits, cloud: Singles, largest: float, metres_per_unit: float) -> NDArray[np.bool_]:
+    """Points along a line are a wire, or one ring of a scan. A coarser look at a ring finds the rings beside it.
+
+    One wider surfel then stands for several points. This gives a mask of those that are kept.
+    """
+    kept, line, coarse = np.ones(len(cloud), bool), fits.line.copy(), cloud
     for cell_m in _COARSER_CELLS_M:
         if not line.any():
             break
         coarse = coarse[_one_per_cell(coarse, cell_m / metres_per_unit)]
         members = np.flatnonzero(line)
         _, firsts, cells = np.unique(_cells(cloud[members], cell_m / metres_per_unit), True, True)
-        fits = _fit(cloud[members[firsts]], coarse)
-        good = fits.flat & (fits.radii <= largest)
+        wider = _fit(cloud[members[firsts]], coarse)
+        good = wider.flat & (wider.radii <= largest)
         done, heads = members[good[cells]], members[firsts[good]]
-        kept[done], line[done] = False, False
-        kept[heads], centres[heads], normals[heads], radii[heads] = True, *(each[good] for each in fits[:3])
-    return Surfels(source[kept], centres[kept], normals[kept], 2 * np.minimum(radii[kept], np.float32(largest)))
+        kept[done], line[done], kept[heads] = False, False, True
+        fits.centres[heads], fits.normals[heads], fits.radii[heads] = (each[good] for each in wider[:3])
+    return kept
 
 
 def _cells(points: Singles, side: float) -> NDArray[np.int64]:
@@ -85,13 +112,13 @@ def _one_per_cell(points: Singles, side: float) -> NDArray[np.intp]:
     return np.unique(_cells(points, side), return_index=True)[1]
 
 
-def _fit(points: Singles, cloud: Singles) -> _Fits:
+def _fit(points: Singles, cloud: Singles, neighbours: int = _NEIGHBOURS) -> _Fits:
     try:
         from scipy.spatial import KDTree
     except ImportError:
         raise SensorSimError("point-cloud maps need SciPy: pip install 'sensor_sim[maps]'") from None
 
-    tree, count = KDTree(cloud, 16, compact_nodes=False, balanced_tree=False), min(_NEIGHBOURS + 1, len(cloud))
+    tree, count = KDTree(cloud, 16, compact_nodes=False, balanced_tree=False), min(neighbours + 1, len(cloud))
 
     def fit(first: int) -> _Fits:
         own = points[first : first + _CHUNK]
