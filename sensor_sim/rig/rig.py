@@ -23,7 +23,7 @@ from sensor_sim.rig.node_settings import NodeSettings, unknown_parameters
 from sensor_sim.rig.overrides import attribute_edits, parameter_name
 from sensor_sim.rig.parameters import dotted_parameters, read_parameters
 from sensor_sim.rig.poses import PoseTree
-from sensor_sim.rig.robot import Robot, as_track, visuals_around
+from sensor_sim.rig.robot import Robot, as_track, clear_views
 from sensor_sim.rig.settings import Follow, SensorSettings, read_settings
 from sensor_sim.rig.trajectory import read_tum
 from sensor_sim.rig.values import fill
@@ -137,7 +137,7 @@ class Rig:
                         f"parameters {name}.*: the stage has no sensor '{name}'{suggestion(name, paths)}. "
                         f"Its sensors are: {listed(paths) or 'none'}. To add one, give it a `model`"
                     )
-            self._clear_views(stage)
+            clear_views(self._links.values())
         self.poses.frames = tuple(dict.fromkeys(follow.tf_frame for follow in self.followed.values()))
 
     def stand_robot(self) -> None:
@@ -280,16 +280,6 @@ class Rig:
         for path in mounts.sensors_under(stage.GetPrimAtPath(mounts.ROBOT)):
             frame = self.options.frame_prefix + stage.GetPrimAtPath(path).GetAttribute("sensorSim:frameId").Get()
             self.borrowed_frames |= {frame} & self._links.keys()
-
-    def _clear_views(self, stage: Usd.Stage) -> None:
-        """Makes each sensor on the robot ignore the visuals of its own link that it is in."""
-        links = {link.GetPath(): link for link in self._links.values()}
-        for path in mounts.sensors_under(stage.GetPrimAtPath(mounts.ROBOT)) if links else ():
-            sensor = stage.GetPrimAtPath(path)
-            link = next((links[each] for each in Sdf.Path(path).GetAncestorsRange() if each in links), None)
-            if link and not Authored.of(sensor).values.get("sensorSim:keepHousing"):
-                for visual in visuals_around(sensor, link):
-                    sensor.CreateRelationship("sensorSim:ignore").AddTarget(visual)
 
     def _add_sensor(self, stage: Usd.Stage, name: str, settings: SensorSettings, declared: Usd.Prim | None) -> None:
         """`declared` is the sensor that it replaces."""

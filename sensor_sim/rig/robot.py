@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,10 +21,11 @@ from sensor_sim.importers.locate import AssetRoots, Locator
 from sensor_sim.importers.sdf.neighbours import settle_sensors
 from sensor_sim.importers.xacro import expanded
 from sensor_sim.importers.xml import parse_xml, read_xml
-from sensor_sim.rig.mounts import ROBOT
+from sensor_sim.rig.mounts import ROBOT, sensors_under
 from sensor_sim.rig.poses import PoseTree
 from sensor_sim.rig.settings import Options
 from sensor_sim.scene.usd.stage import stage_to_world
+from sensor_sim.sensors.attributes import Authored
 from sensor_sim.uris import OR_SKIP
 
 logger = logging.getLogger(__name__)
@@ -106,7 +107,17 @@ class Robot:
         return {self.frames[link]: stage.GetPrimAtPath(path) for link, path in paths.items()}
 
 
-def visuals_around(sensor: Usd.Prim, link: Usd.Prim) -> list[Sdf.Path]:
+def clear_views(links: Iterable[Usd.Prim]) -> None:
+    """Makes each sensor on a robot's links, root first, ignore the visuals of its own link that it is in."""
+    nearest = {path: link for link in links for path in sensors_under(link)}
+    for path, link in nearest.items():
+        sensor = link.GetPrimAtPath(path)
+        if not Authored.of(sensor).values.get("sensorSim:keepHousing"):
+            for visual in _visuals_around(sensor, link):
+                sensor.CreateRelationship("sensorSim:ignore").AddTarget(visual)
+
+
+def _visuals_around(sensor: Usd.Prim, link: Usd.Prim) -> list[Sdf.Path]:
     """The visuals of a link whose boxes hold a sensor. Meshes are often open, so they need not enclose it."""
     origin, prim = Gf.Vec3d(0), sensor
     while prim != link:
