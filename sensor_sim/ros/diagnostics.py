@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -14,9 +15,11 @@ from sensor_sim.engine.products import Product
 from sensor_sim.errors import listed
 from sensor_sim.outputs import Frame, StepResult
 from sensor_sim.ros.clocks import Clock, OwnClock
+from sensor_sim.ros.gazebo import GazeboClock
 from sensor_sim.runner.logs import Throttle
 from sensor_sim.runner.pacer import Pacer
 from sensor_sim.sensors.schedule import NS_PER_S
+from sensor_sim.wire import Wire
 from sensor_sim.wire.messages import CLOCK, DIAGNOSTICS, Message
 
 logger = logging.getLogger(__name__)
@@ -43,10 +46,9 @@ class Tally:
 
 
 class Diagnostics:
-    def __init__(self, node: Node, sim: Engine, names: Mapping[str, str], clock: Clock, pacer: Pacer) -> None:
-        """`names` gives the sensors' names by prim path."""
-        self._node, self._sim, self._names, self._clock, self._pacer = node, sim, names, clock, pacer
-        self._tallies = {key: Tally() for key in sim.products}
+    def __init__(self, node: Node, sim: Engine, wire: Wire, clock: Clock, pacer: Pacer) -> None:
+        self._node, self._sim, self._wire, self._clock, self._pacer = node, sim, wire, clock, pacer
+        self._tallies: defaultdict[str, Tally] = defaultdict(Tally)
         self._throttle = Throttle(logger)
         self._reported_s, self._reported_ns = time.monotonic(), clock.now_ns
         self._still_reports = 0
@@ -73,7 +75,8 @@ class Diagnostics:
         level = DiagnosticStatus.WARN if clock_problem else DiagnosticStatus.OK
         array = DiagnosticArray(status=[self._status("clock", level, clock_problem or "ok", values)])
         products = [each for each in self._sim.products.values() if each.sensor_paths or each.errors]
-        array.status += [self._sensor_status(product, elapsed_s) for product in products]
+        names = {path: name for name, path in self._wire.sensors.items()}
+        array.status += [self._sensor_status(product, names, elapsed_s) for product in products]
         if len(self._pacer.held):
             array.status.append(self._poses_status())
         if not products:
@@ -82,7 +85,8 @@ class Diagnostics:
         return Message(DIAGNOSTICS, now_ns or 0, serialize_message(array))
 
     def _clock_problem(self) -> str:
-        offers = self._node.get_publishers_info_by_topic(CLOCK.name)
+        gazebo = self._clock if isinstance(self._clock, GazeboClock) else None
+        offers = [] if gazebo else self._node.get_publishers_info_by_topic(CLOCK.name)
         if len(offers) > 1:
             names = listed(sorted(f"{offer.node_namespace.rstrip('/')}/{offer.node_name}" for offer in offers))
             message = "/clock has %d publishers (%s), so time will jump between them; keep one"
@@ -93,7 +97,7 @@ class Diagnostics:
             return NO_CLOCK
         if self._still_reports < STILL_REPORTS or isinstance(self._clock, OwnClock):
             return ""
-        cause = "its publisher is paused" if offers else "its publisher has gone"
+        cause = gazebo.why_still if gazebo else "its publisher is paused" if offers else "its publisher has gone"
         message = f"/clock stands at {self._clock.now_ns / NS_PER_S:.3f} s, so no scan is due: {cause}"
         if self._still_reports == STILL_REPORTS:  # once, since a pause may be meant
             logger.warning(message)
@@ -107,8 +111,8 @@ class Diagnostics:
             "followed poses", DiagnosticStatus.WARN if problem else DiagnosticStatus.OK, problem or "ok", values
         )
 
-    def _sensor_status(self, product: Product, elapsed_s: float) -> DiagnosticStatus:
-        name = self._names.get(product.sensor_paths[0] if product.sensor_paths else "", product.key)
+    def _sensor_status(self, product: Product, names: Mapping[str, str], elapsed_s: float) -> DiagnosticStatus:
+        name = names.get(product.sensor_paths[0] if product.sensor_paths else "", product.key)
         tally, skipped = self._tallies[product.key], self._pacer.skipped[product.key]
         points = tally.newest.scan.count() if tally.newest else tally.points
 

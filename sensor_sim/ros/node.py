@@ -3,8 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import rclpy
@@ -19,10 +19,12 @@ from sensor_sim.errors import SensorSimError, listed
 from sensor_sim.files import expand_user
 from sensor_sim.rig import Options
 from sensor_sim.rig.parameters import NODE_NAME
+from sensor_sim.rig.settings import read_settings
 from sensor_sim.rig.values import fill
 from sensor_sim.ros import diagnostics, transport
 from sensor_sim.ros.clocks import Clock, OwnClock, WallClock
 from sensor_sim.ros.description import with_description
+from sensor_sim.ros.gazebo import SCHEME, GazeboClock
 from sensor_sim.ros.lockstep import StepService
 from sensor_sim.ros.logs import RosHandler
 from sensor_sim.ros.markers import scene_markers
@@ -58,6 +60,7 @@ class SensorSimNode:
         self._defaults, self._fixed = defaults, fixed
         self._context = rclpy.Context()
         self._recorder: Recorder | None = None
+        self._gazebo: GazeboClock | None = None
         self._throttle = Throttle(logger)
         self._stop = threading.Event()
         self._between_scans = threading.Event()
@@ -87,18 +90,24 @@ class SensorSimNode:
         self._open_clock()
 
         logger.info("loading %s; a first run also compiles its kernels", settings.stage or "the stage")
-        self._runner = runner = Runner(with_description(self.node, config))
+        stage = None
+        if self._gazebo:
+            wake = self.node.create_guard_condition(lambda: None).trigger
+            stage = self._gazebo.connect(settings.stage.removeprefix(SCHEME), read_settings(values)[0], wake)
+        self._runner = runner = Runner(with_description(self.node, config), stage)
         runner.check_node_topics()
         self.sim, self.rig, self.wire = runner.sim, runner.rig, runner.wire
-        if not self.sim.scene.sensor_paths:
+        if self._gazebo:
+            self._gazebo.attach(runner, self._editing_models)
+            self._warn_of_absent_sensors()
+        elif not self.sim.scene.sensor_paths:
             logger.error("%s has no sensor: no active OmniLidar or OmniRadar prim, and none in the rig", settings.stage)
         self.wire.count_publishers = lambda topic: self.node.count_publishers(self.node.resolve_topic_name(topic.name))
         if not settings.owns_clock:  # another's clock would not wait for the compiler
             self.sim.prepare_obstructions()
         self.pacer = Pacer(runner)
-        names = {path: name for name, path in self.wire.sensors.items()}
-        self._diagnostics = diagnostics.Diagnostics(self.node, self.sim, names, self.clock, self.pacer)
-        SensorParameters(self.node, self.rig, self.wire.sensors, values, self._retune)
+        self._diagnostics = diagnostics.Diagnostics(self.node, self.sim, self.wire, self.clock, self.pacer)
+        self._parameters = SensorParameters(self.node, self.rig, self.wire.sensors, values, self._retune)
         self._publishers.advertise([*self.wire.topics, DIAGNOSTICS])
         self._markers_due = settings.marker_triangles > 0
         if self._markers_due:
@@ -122,6 +131,8 @@ class SensorSimNode:
         logging.getLogger("sensor_sim").removeHandler(self._log_handler)
         logging.getLogger("sensor_sim").propagate = True
         try:
+            if self._gazebo:
+                self._gazebo.close()
             if self._recorder:
                 self._recorder.close()
         finally:
@@ -137,7 +148,11 @@ class SensorSimNode:
             "step": OwnClock(0, stop_ns=0),
             "wall": WallClock(),
         }
-        self.clock = clocks.get(kind, Clock())
+        if self.settings.stage.startswith(SCHEME):
+            if kind != "external":
+                raise SensorSimError(f"a running Gazebo keeps the time, so `clock` cannot be {kind}")
+            self._gazebo = GazeboClock()
+        self.clock = self._gazebo or clocks.get(kind, Clock())
         if isinstance(self.clock, OwnClock):
             self._publishers.advertise([CLOCK])
         self.node.set_parameters([Parameter("use_sim_time", value=kind != "wall")])
@@ -151,7 +166,7 @@ class SensorSimNode:
 
             self._recorder = Recorder(self.node, self.clock, self.settings.record)
         self._feeds = PoseFeeds(self.node, self.rig, self._recorder.listen if self._recorder else lambda _: None)
-        if self.settings.clock == "external":
+        if self.settings.clock == "external" and not self._gazebo:
             subscribe(self.node, HEARD_CLOCK, self._on_clock)
         elif self.settings.clock == "step":
             StepService(self.node, self.clock, self.pacer, self._publishers, self._turn)
@@ -163,6 +178,8 @@ class SensorSimNode:
         sleep_s = clock.tick(pacer.due_ns, pacer.grace_ns)
         if isinstance(clock, OwnClock) and clock.now_ns != before_ns:
             self._send(clock_message(clock.now_ns or 0))
+        elif self._gazebo and self._recorder and clock.now_ns != before_ns:
+            self._recorder.add(clock_message(clock.now_ns or 0))
         if not self._is_due() or pacer.missing:
             self._handle_input(sleep_s)
         if self._is_due():
@@ -229,6 +246,33 @@ class SensorSimNode:
             self.rig.set_attributes(sensor, values)
         self._publishers.advertise(self.wire.topics)
 
+    @contextmanager
+    def _editing_models(self) -> Iterator[None]:
+        """Gazebo's models, and so their sensors, come and go inside this."""
+        before = self.wire.sensors
+        with self.pacer.editing(self.clock.now_ns):
+            yield
+        self._publishers.advertise(self.wire.topics)
+        if self.wire.sensors != before:
+            self._parameters.offer(self.wire.sensors)
+            self._warn_of_absent_sensors()
+
+    def _warn_of_absent_sensors(self) -> None:
+        running = self.rig.names(self.sim.scene.sensor_paths).values()
+        if absent := self.rig.sensors.keys() - running:
+            message = "waiting for Gazebo to spawn the rig's %s. The sensors so far are: %s"
+            logger.warning(message, listed(sorted(absent)), listed(running) or "none")
+        elif not running:
+            logger.warning("waiting for Gazebo to spawn a model that has a ray sensor")
+
+    def _warn_of_bridged_copies(self) -> None:
+        for topic in (output.topic for output in self.wire.outputs):
+            if self.wire.count_publishers(topic) > 1:
+                message = (
+                    "%s has another publisher. If that is Gazebo's own sensor, take the topic out of ros_gz_bridge"
+                )
+                self._throttle.warn(message, topic.name, about=topic.name)
+
     def _do_chores(self) -> None:
         now_s = time.monotonic()
         if now_s >= self._search_s:
@@ -240,6 +284,8 @@ class SensorSimNode:
         if now_s >= self._report_s:
             self._report_s = now_s + diagnostics.PERIOD_S
             self._send(self._diagnostics.report(uses_clock_topic=self.settings.clock != "wall"))
+            if self._gazebo:
+                self._warn_of_bridged_copies()
             if self.settings.clock == "step":  # for nodes that join during a pause
                 self._send(clock_message(self.clock.now_ns or 0))
 

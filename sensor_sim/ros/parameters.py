@@ -1,7 +1,8 @@
 """The node's ROS parameters: settings, which are fixed at the start, and sensor attributes, which are live."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
@@ -57,20 +58,33 @@ def declare_settings(node: Node, values: Mapping[str, Any], *tables: Any) -> Non
 class SensorParameters:
     """`<sensor>.<attribute>`. Values that are set atomically are checked together, as arrays of one length need."""
 
-    def __init__(self, node: Node, rig: Rig, sensors: Iterable[str], given: Mapping[str, Any], retune: Retune) -> None:
+    def __init__(
+        self, node: Node, rig: Rig, sensors: Collection[str], given: Mapping[str, Any], retune: Retune
+    ) -> None:
         """The other dotted names in `given`, such as a mount, are declared too, but cannot change."""
-        self._node, self._retune = node, retune
+        self._node, self._rig, self._retune = node, rig, retune
         self._attributes: dict[str, tuple[str, str]] = {}
-        entries = []
+        self._given = given
+        self.offer(sensors)
+
+    def offer(self, sensors: Collection[str]) -> None:
+        """Makes these the sensors whose attributes are parameters."""
+        with suppress(ValueError):  # declaring is no retuning
+            self._node.remove_on_set_parameters_callback(self._set)
+        for name in self._attributes:
+            self._node.undeclare_parameter(name)
+        self._attributes, entries = {}, []
         for sensor in sensors:
-            for suffix, (row, value) in rig.attributes(sensor).items():
+            for suffix, (row, value) in self._rig.attributes(sensor).items():
                 if id(row) in OLDER_ROWS and value is row.default:
                     continue
                 self._attributes[f"{sensor}.{suffix}"] = sensor, suffix
                 entries.append((f"{sensor}.{suffix}", value, f"{row.doc} ({f'{row.type} {row.rule}'.strip()})"))
-        declare(node, entries, read_only=False)
-        declare(node, [(name, value, "") for name, value in given.items() if "." in name], read_only=True)
-        node.add_on_set_parameters_callback(self._set)
+        declare(self._node, entries, read_only=False)
+        absent = self._rig.sensors.keys() - sensors if self._rig.awaits_sensors else ()
+        fixed = [name for name in self._given if "." in name and name.partition(".")[0] not in absent]
+        declare(self._node, [(name, self._given[name], "") for name in fixed], read_only=True)
+        self._node.add_on_set_parameters_callback(self._set)
 
     def _set(self, parameters: list[Any]) -> SetParametersResult:
         edits: dict[str, dict[str, Any]] = {}

@@ -13,6 +13,7 @@ from sensor_sim.outputs import StepResult
 from sensor_sim.rig.poses import Coverage, Window
 from sensor_sim.rig.tracks import NEVER_NS, Mask
 from sensor_sim.runner.logs import Throttle
+from sensor_sim.runner.needs import PoseNeeds
 from sensor_sim.runner.runner import Runner
 from sensor_sim.sensors.schedule import NS_PER_S, Schedule
 
@@ -70,10 +71,11 @@ class Pacer:
 
     @contextmanager
     def editing(self, now_ns: int | None) -> Iterator[None]:
-        """Sensors that are edited inside this take their new settings from the present on."""
+        """Sensors that are edited, added or removed inside this change from the present on."""
         if now_ns is not None and self._sim.time_ns < now_ns < self.due_ns:
             self._sim.seek_ns(now_ns)
         yield
+        self._needs = self._runner.needs = PoseNeeds(self._sim, self._runner.rig)
         self._replan()
 
     def advance(self, now_ns: int) -> StepResult | None:

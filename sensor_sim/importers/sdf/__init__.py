@@ -39,13 +39,15 @@ def read_document(root: Element, locator: Locator) -> Usd.Stage:
     return stage
 
 
-def add_model(parent: Usd.Prim, sdf_text: str, locator: Locator, world_name: str = "default") -> Usd.Prim | None:
-    """Add the model that SDF text defines or includes to a live stage, at its edit target.
+def add_model(
+    parent: Usd.Prim, source: str | Element, locator: Locator, world_name: str = "default"
+) -> Usd.Prim | None:
+    """Add the model that SDF text, or its element, defines or includes to a live stage, at its edit target.
 
     Gives None for a light, and for an include that is not found, which is left in `locator`. On an error the stage is
     unchanged. `stage.RemovePrim` takes the model away again.
     """
-    root, author = parse_xml(sdf_text, "SDF text"), Author()
+    root, author = parse_xml(source, "SDF text") if isinstance(source, str) else source, Author()
     builder = Builder(author, locator, world_name)
     member = builder.loader.member(top_element(root) if root.tag == "sdf" else root)
     if not member:

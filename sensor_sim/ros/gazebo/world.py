@@ -1,0 +1,171 @@
+"""A stage that holds what a running Gazebo world holds."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, SubElement
+
+import numpy as np
+from pxr import Sdf, Usd
+
+from sensor_sim import rigid
+from sensor_sim.errors import SensorSimError, listed
+from sensor_sim.importers import MissingAssetsError, sdf
+from sensor_sim.importers.authoring import usd_matrix
+from sensor_sim.importers.locate import Locator
+from sensor_sim.rig import Options, Rig
+from sensor_sim.rigid import Floats
+from sensor_sim.ros.gazebo.motion import Motion, Part
+from sensor_sim.ros.gazebo.state import Entity, State
+from sensor_sim.ros.gazebo.transport import Poses
+from sensor_sim.scene import Scene
+from sensor_sim.uris import OR_SKIP
+
+logger = logging.getLogger(__name__)
+
+Editing = Callable[[], AbstractContextManager[None]]  # within it, sensors may come and go
+
+
+class Model(NamedTuple):
+    source: tuple[str, str, list[int]]  # its name, SDF and entities: if any of these changes, it is another model
+    parts: dict[int, Part]  # by entity. There are none if it could not be read
+
+
+class LiveWorld:
+    """Make it, run its `stage`, `attach` what runs that, and then `follow` each message of poses in turn."""
+
+    def __init__(self, name: str, options: Options, poses: Poses) -> None:
+        self._name, self._options, self._poses = name, options, poses
+        self._state = state = State(name)
+        present = self._present(poses)
+        root, locator = Element("sdf"), self._locator()
+        SubElement(root, "world", name=name).extend(map(state.element, [*present, *state.actors]))
+        self.stage = sdf.read_document(root, locator)
+        if (problems := locator.problems()) and not options.skip_missing_assets:
+            raise MissingAssetsError(f"part of Gazebo's world is missing: {listed(problems, os.linesep)} {OR_SKIP}")
+        for problem in problems:
+            logger.warning("%s", problem)
+        paths = sdf.scoped_paths(self.stage.GetDefaultPrim())
+        self._models = {entity.id: self._placed(entity, paths, poses) for entity in present}
+
+    def attach(self, scene: Scene, rig: Rig, editing: Editing) -> None:
+        self._scene, self._rig, self._editing, self._motion = scene, rig, editing, Motion(scene)
+        self._set_moving(self._poses, self._poses)
+
+    def follow(self, poses: Poses) -> bool:
+        """Returns whether entities came or went."""
+        before, is_reset = self._poses, poses.stamp_ns < self._poses.stamp_ns
+        changed = [entity for entity, entry in poses.entries.items() if entry != before.entries.get(entity)]
+        fresh = [entity for entity in changed if _name(poses, entity) != _name(before, entity)]
+        if is_edited := bool(is_reset or fresh or len(poses.entries) != len(before.entries)):
+            self._update_models(poses, fresh, is_reset)
+        if is_reset or not self._motion.rows.keys() >= set(changed):
+            self._set_moving(before, poses)
+        if is_reset:
+            self._motion.rewind(poses)
+        self._motion.record(poses)
+        self._poses = poses
+        return is_edited
+
+    def links_named(self, frame: str) -> list[int]:
+        """The links that a tf frame names, as `link` or as `model/link`."""
+        ending = "::" + frame.replace("/", "::")
+        parts = (each for model in self._models.values() for each in model.parts.items())
+        return [entity for entity, part in parts if entity not in self._models and f"::{part.name}".endswith(ending)]
+
+    def pose_in_world(self, entity: int) -> Floats | None:
+        """A model's or a link's newest pose, unless it has gone."""
+        if entity not in self._poses.entries or entity not in self._state.entities:
+            return None
+        own, outer = _matrix(self._poses, entity), self.pose_in_world(self._state.entities[entity].parent)
+        return own if outer is None else rigid.compose(outer, own)
+
+    def _present(self, poses: Poses) -> list[Entity]:
+        """The state may be ahead of the poses."""
+        return [each for each in self._state.models.values() if each.name == _name(poses, each.id)]
+
+    def _source(self, entity: Entity) -> tuple[str, str, list[int]]:
+        return entity.name, entity.sdf, [each.id for _, each in self._state.members(entity)]
+
+    def _locator(self) -> Locator:
+        return Locator([*self._options.asset_roots, *self._state.resource_paths])
+
+    def _update_models(self, poses: Poses, fresh: Iterable[int], is_reset: bool) -> None:
+        if is_reset or any(self._state.names.get(entity) != _name(poses, entity) for entity in fresh):
+            try:
+                self._state = State(self._name)
+            except SensorSimError as error:
+                logger.error("new models are left out: %s", error)
+        present = {entity.id: entity for entity in self._present(poses)}
+        gone = [
+            number
+            for number, model in self._models.items()
+            if model.source[0] != _name(poses, number)
+            or (number in present and model.source != self._source(present[number]))
+        ]
+        if gone or present.keys() - self._models.keys():
+            with self._editing():
+                for number in gone:
+                    self._remove(number)
+                for entity in (each for each in present.values() if each.id not in self._models):
+                    self._add(entity, poses)
+
+    def _add(self, entity: Entity, poses: Poses) -> None:
+        locator, self._models[entity.id] = self._locator(), Model(self._source(entity), {})
+        try:
+            prim = sdf.add_model(self.stage.GetDefaultPrim(), self._state.element(entity), locator, self._name)
+            assert prim
+            self._models[entity.id] = self._placed(entity, sdf.scoped_paths(prim), poses)
+            self._rig.adopt(prim)
+            logger.info("added the model '%s'", entity.name)
+        except SensorSimError as error:
+            logger.error("the model '%s' is not simulated in full: %s", entity.name, error)
+        for problem in locator.problems():
+            logger.log(logging.WARNING if self._options.skip_missing_assets else logging.ERROR, "%s", problem)
+
+    def _remove(self, number: int) -> None:
+        model = self._models.pop(number)
+        self._motion.remove(model.parts)
+        if model.parts:
+            for layer in (self.stage.GetSessionLayer(), self.stage.GetRootLayer()):  # the rig edits the first
+                with Usd.EditContext(self.stage, layer):
+                    self.stage.RemovePrim(model.parts[number].path)
+            logger.info("removed the model '%s'", model.source[0])
+
+    def _placed(self, entity: Entity, paths: dict[str, Sdf.Path], poses: Poses) -> Model:
+        """Puts a model's prims where Gazebo has them now."""
+        members = [(name, each) for name, each in self._state.members(entity) if name in paths]
+        parts = {
+            each.id: Part(name, str(paths[name]), each.parent) for name, each in members if each.id in poses.entries
+        }
+        transforms = {
+            each: self.stage.GetAttributeAtPath(f"{part.path}.xformOp:transform") for each, part in parts.items()
+        }
+        with Sdf.ChangeBlock():
+            for each, transform in transforms.items():
+                transform.Set(usd_matrix(_matrix(poses, each)))
+        return Model(self._source(entity), parts)
+
+    def _set_moving(self, before: Poses, poses: Poses) -> None:
+        """A model is part of the still scene, which costs nothing, until it first moves or if it carries a sensor."""
+        carriers = {str(prefix) for path in self._scene.sensor_paths for prefix in Sdf.Path(path).GetPrefixes()}
+        starting: dict[bool, dict[int, Part]] = {}
+        since = Poses(before.stamp_ns, poses.entries | before.entries)
+        for number, (_, parts) in self._models.items():
+            if parts and number not in self._motion.rows:
+                has_sensors = parts[number].path in carriers
+                if has_sensors or any(since.entries.get(each) != poses.entries.get(each) for each in parts):
+                    starting.setdefault(has_sensors, {}).update(parts)
+        for has_sensors, parts in starting.items():
+            self._motion.add(parts, has_sensors, since)
+
+
+def _name(poses: Poses, entity: int) -> str | None:
+    return poses.entries[entity].get("name", "") if entity in poses.entries else None
+
+
+def _matrix(poses: Poses, entity: int) -> Floats:
+    pose = np.array(poses.pose(entity))
+    return rigid.pose(rigid.rotations(pose[3:]), pose[:3])
