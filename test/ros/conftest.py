@@ -57,3 +57,28 @@ def start(ros, device, cleanup, monkeypatch):
         return cleanup.enter_context(ros.node_thread(words, values))
 
     return start_node
+
+
+@pytest.fixture
+def gazebo(ros, tmp_path, cleanup, monkeypatch):
+    """A stand-in for a running Gazebo, whose world has a wall at x = 9."""
+    from fake_gazebo import FakeGazebo
+
+    fake = FakeGazebo(tmp_path / "gazebo")
+    cleanup.callback(fake.close)
+    monkeypatch.setenv("PATH", str(fake.folder), os.pathsep)
+    fake.spawn("wall", (10, 0, 0), "<visual><geometry><box><size>2 40 40</size></box></geometry></visual>")
+    return fake
+
+
+@pytest.fixture
+def follow(gazebo, start, probe):
+    """Starts the node beside that Gazebo, at time 0."""
+
+    def start_node(parameters=None, **more):
+        gazebo.send(0)
+        node = start("gazebo://", parameters, **more)
+        probe.until(lambda: node.clock.now_ns == 0)
+        return node
+
+    return start_node

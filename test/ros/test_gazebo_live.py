@@ -3,7 +3,9 @@
 import math
 import os
 import shutil
+import signal
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -23,29 +25,6 @@ def visual(geometry="<box><size>2 2 2</size></box>"):
 
 def mesh(uri):
     return visual(f"<mesh><uri>{uri}</uri></mesh>")
-
-
-@pytest.fixture
-def gazebo(ros, tmp_path, cleanup, monkeypatch):
-    """A world with a wall at x = 9."""
-    from fake_gazebo import FakeGazebo
-
-    fake = FakeGazebo(tmp_path / "gazebo")
-    cleanup.callback(fake.close)
-    monkeypatch.setenv("PATH", str(fake.folder), os.pathsep)
-    fake.spawn("wall", (10, 0, 0), visual("<box><size>2 40 40</size></box>"))
-    return fake
-
-
-@pytest.fixture
-def follow(gazebo, start, probe):
-    def start_node(parameters=None, **more):
-        gazebo.send(0)
-        node = start("gazebo://", parameters, **more)
-        probe.until(lambda: node.clock.now_ns == 0)
-        return node
-
-    return start_node
 
 
 def ranges(probe, scans, count, beam=0):
@@ -211,6 +190,7 @@ def test_a_second_publisher_of_a_scan_is_reported(ros, probe, gazebo, follow):
         ("another world", "no world 'venus'"),
         ("no poses", "sends no poses. It needs the SceneBroadcaster"),
         ("missing mesh", "(?s)model://crate/lost.obj.*skip_missing_assets"),
+        ("a second robot", "leave out the parameter `robot`"),
         ("own clock", "`clock` cannot be internal"),
     ],
 )
@@ -228,7 +208,24 @@ def test_what_keeps_it_from_starting_is_named(gazebo, start, monkeypatch, fault,
         gazebo.send(0)
     stage = "gazebo://venus" if fault == "another world" else "gazebo://"
     with pytest.raises(SensorSimError, match=message):
-        start(stage, clock="internal" if fault == "own clock" else "external")
+        start(stage, {"own clock": {"clock": "internal"}, "a second robot": {"robot": "robot_description"}}.get(fault))
+
+
+def test_the_launch_file_follows_the_world_that_it_names(probe, gazebo, device):
+    pytest.importorskip("ros2launch")
+    gazebo.answer("worlds", "mars", "site")
+    gazebo.spawn("robot", (0, 0, 0), LIDAR)
+    gazebo.send(0)
+    command = "ros2", "launch", "sensor_sim", "gazebo.launch.py", "gazebo_world:=site", f"device:={device}"
+    prefixes = {"AMENT_PREFIX_PATH": os.pathsep.join([os.environ["AMENT_PREFIX_PATH"], sys.prefix])}
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, env=os.environ | prefixes) as launch:
+        try:
+            scans = listen(probe)
+            gazebo.send(100)
+            assert ranges(probe, scans, 1) == [9]
+        finally:
+            launch.send_signal(signal.SIGINT)
+    assert launch.returncode == 0
 
 
 def test_components_are_numbered_as_in_harmonics_own_messages(ros):

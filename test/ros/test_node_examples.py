@@ -19,9 +19,10 @@ from sensor_sim.rig.node_settings import NodeSettings
 ROOT = Path(__file__).parents[2]
 
 
-def recipe(language):
-    """The page's first block in a language."""
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)[1]
+def recipe(language, heading="# Recipes"):
+    """The first block in a language after a heading of the page."""
+    text = (ROOT / "docs/recipes.md").read_text().partition(heading)[2]
+    return re.search(rf"```{language}\n(.*?)```", text, re.DOTALL)[1]
 
 
 def drive(ros, probe, child_frame_id, position):
@@ -70,26 +71,24 @@ def test_the_mujoco_recipe_in_lockstep_has_no_failed_call_and_loses_no_scan(ros,
     assert error_m(ros, clouds[-1], (0, 0, 0.1 + 0.6)) < 0.03
 
 
-@pytest.mark.parametrize("variant", ["wheel odometry", "navigating by FAST-LIO", "no link at the origin"])
-def test_the_gazebo_recipe_places_the_lidar_by_the_models_origin_whatever_else_is_on_tf(
-    ros, probe, start, world, variant
+@pytest.mark.parametrize("variant", ["wheel odometry", "navigating by FAST-LIO"])
+def test_the_gazebo_recipe_places_the_lidar_by_the_true_pose_whatever_else_is_on_tf(
+    ros, probe, gazebo, follow, tmp_path, variant
 ):
-    """OdometryPublisher gives the model's origin, and only labels it with `robot_base_frame`."""
-    node = start(world, words=["--params-file", str(ROOT / "config/robot.yaml")], pose_timeout=30)
+    (tmp_path / "velodyne.yaml").write_text(recipe("yaml"))
+    gazebo.spawn("robot", (2, 0, 0), "", link="base_footprint")
+    node = follow(words=["--params-file", str(tmp_path / "velodyne.yaml")])
     clouds = probe.listen("/velodyne_points")
-    label, height_m = re.search("<robot_base_frame>(.*?)<", recipe("xml"))[1], 0.0
     tree = {child: (parent, "static" in by) for parent, child, by in re.findall(r"(\w+) -> (\w+)(.*)", recipe("text"))}
     if variant == "navigating by FAST-LIO":
         tree |= {"camera_init": ("odom", True), "base_footprint": ("body", True)}
-    elif variant == "no link at the origin":
-        label, height_m = "base_link", 0.25  # the plugin's xyz_offset
-    del tree["velodyne"], tree["laser"]
+    del tree["velodyne"]
     for child, (parent, is_static) in tree.items():
-        sent = ros.transform(parent, child, 0, (0, 0, 0.25) if child == "base_link" else (3, 3, 3))
+        sent = ros.transform(parent, child, 0, (0.25, 0, 0) if child == "base_link" else (3, 3, 3))
         probe.send(*(("/tf_static", sent, ros.LATCHED) if is_static else ("/tf", sent)))
     probe.until(lambda: all(map(node.rig.poses.parent_of, tree)))
-    drive(ros, probe, label, (0, 3, height_m))
-    assert error_m(ros, probe.until(lambda: clouds)[0], (0, 3, 0.25 + 0.6)) < 0.03
+    gazebo.send(0, 50, 100)
+    assert np.nanmedian(ros.xyz(probe.until(lambda: clouds)[0])[:, 0]) == pytest.approx(9 - 2.25, abs=0.01)
 
 
 def test_the_fast_lio_settings_for_an_ouster_give_finite_points_in_the_mounts_frame(ros, probe, start, world):
@@ -107,7 +106,7 @@ def test_the_fast_lio_settings_for_an_ouster_give_finite_points_in_the_mounts_fr
 def test_the_autoware_recipe_has_every_lidar_of_the_kit_and_takes_their_mounts_from_tf(
     ros, probe, start, world, tmp_path
 ):
-    (tmp_path / "autoware.yaml").write_text(recipe("yaml"))
+    (tmp_path / "autoware.yaml").write_text(recipe("yaml", "## Autoware"))
     start(world, words=["--params-file", str(tmp_path / "autoware.yaml")], pose_timeout=30)
     mounts = {"top": (1, 0, 2), "left": (1, 0.5, 1.5), "right": (1, -0.5, 1.5), "rear": (-1, 2, 0.5)}
     clouds = {name: probe.listen(f"/sensing/lidar/{name}/pointcloud_raw_ex") for name in mounts}

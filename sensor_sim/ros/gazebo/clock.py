@@ -34,6 +34,8 @@ class GazeboClock(Clock):
 
     def connect(self, world: str, options: Options, wake: Callable[[], object]) -> Usd.Stage:
         """Finds the world and gives its stage. Another thread calls `wake` whenever there is a new time."""
+        if options.robot:
+            raise SensorSimError("Gazebo's world holds the robot already, so leave out the parameter `robot`")
         name = transport.find_world(world)
         self._subscription = subscription = Subscription(f"/world/{name}/pose/info", wake)
         if not subscription.started.wait(transport.ANSWER_S):
