@@ -223,7 +223,8 @@ class SensorSimNode:
             self.clock.jump = None
         result = self.pacer.advance(self.clock.now_ns or 0)
         if result is not None:
-            self._feeds.settle()
+            if not self._gazebo:  # where a robot, and its frames, may come at any time
+                self._feeds.settle()
             recording = self._recorder is not None and self._recorder.is_open
             for message in self.wire.messages(result, wanted=lambda topic: recording or self._publishers.wanted(topic)):
                 self._send(message)

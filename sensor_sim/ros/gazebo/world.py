@@ -157,7 +157,9 @@ class LiveWorld:
             if parts and number not in self._motion.rows:
                 has_sensors = parts[number].path in carriers
                 if has_sensors or any(since.entries.get(each) != poses.entries.get(each) for each in parts):
-                    starting.setdefault(has_sensors, {}).update(parts)
+                    starting.setdefault(has_sensors, {}).update(
+                        each for each in parts.items() if each[0] in since.entries
+                    )
         for has_sensors, parts in starting.items():
             self._motion.add(parts, has_sensors, since)
 
