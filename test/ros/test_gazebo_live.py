@@ -173,6 +173,16 @@ def test_an_actor_walks_by_gazebos_time(probe, gazebo, follow):
     assert [scans[9].ranges[0], scans[19].ranges[0]] == pytest.approx([3, 4], abs=1e-3)
 
 
+@pytest.mark.parametrize("max_lag", [0, 0.001])
+def test_a_gazebo_that_outruns_us_costs_scans_only_past_max_lag(ros, probe, gazebo, follow, max_lag):
+    gazebo.spawn("robot", (0, 0, 0), LIDAR)
+    node = follow(max_lag=max_lag)
+    scans = listen(probe)
+    gazebo.send(*range(100, 10_001, 100))
+    probe.until(lambda: 10_000 in ros.stamps_ms(scans))
+    assert bool(node.pacer.skipped.total()) == bool(max_lag)
+
+
 def test_a_second_publisher_of_a_scan_is_reported(ros, probe, gazebo, follow):
     gazebo.spawn("robot", (0, 0, 0), LIDAR)
     follow()
