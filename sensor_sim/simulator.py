@@ -61,7 +61,8 @@ class Simulator(Engine):
         options = self.rig.options
         roots, skips = asset_roots or options.asset_roots, skip_missing_assets or options.skip_missing_assets
         opened = empty_stage() if stage is None else open_world(stage, roots, skips)
-        self.rig.mount(opened)
+        self.rig.mount(opened, roots, skips)
+        self.rig.stand_robot()
         super().__init__(
             opened,
             options.device if device is None else device,

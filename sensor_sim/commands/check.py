@@ -107,7 +107,8 @@ def _try_to_run(config: RunConfig, start_s: float, errors: list[str]) -> tuple[S
     except SensorSimError as refusal:  # the stage is still reported, with all its problems and not only the first
         rig = Rig(config.parameters)
         stage = rig.open(config.parameters["stage"], strict=False)
-        if not isinstance(refusal, MissingAssetsError):  # a sensor's parent may be among what is missing
+        # A sensor's parent may be among what is missing, or on a robot that only a bag describes.
+        if not (isinstance(refusal, MissingAssetsError) or rig.options.robot_topic):
             rig.mount(stage)
         scene = Scene(stage, strict=False)
         if not any(problem.error for problem in scene.problems):

@@ -91,7 +91,7 @@ def _on_body(on_stage: Links, body: str, rig: Rig, scene: Scene) -> Iterator[Lin
 
     if follow.trajectory:
         yield Links(rig.stage_frame, (parent,), lambda times_ns: rig.body_poses(parent, times_ns)[None], static=False)
-    links = replace(on_stage, parent=parent, poses=poses)
+    links = replace(on_stage, parent=parent, poses=poses).without(rig.borrowed_frames)
     if parent in links.children:
         offset = links.without(set(links.children) - {parent}).poses(AT_ZERO) - rigid.IDENTITY
         if not links.static or np.abs(offset).max() > SAME_POSE:

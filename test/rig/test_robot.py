@@ -152,8 +152,16 @@ def test_a_declared_sensor_is_swapped_and_a_sensor_named_as_a_link_is_on_it(devi
         assert np.median(scan.ranges[1590:1610]) == pytest.approx(0.9, abs=0.03)
 
 
+@pytest.mark.parametrize("frame", ["laser", "arm"])
+def test_a_declared_sensor_keeps_a_links_frame_wherever_it_is_and_leaves_it_unpublished(device, write, frame):
+    file = write("laser</gz_frame_id>", f"{frame}</gz_frame_id><pose>0.2 0 0 0 0 0</pose>")
+    found = publish(new_stage(), device, robot=file)
+    assert (found["scan"][0].header.frame_id, transforms(found, "/tf_static")) == (frame, [])
+    assert_sees_pole(found["scan"][0], 0, 0.8)
+
+
 def test_the_simulator_takes_a_robot(device, write):
-    sim = Simulator(rig={"robot": write(), "world_frame": "footprint"}, device=device)
+    sim = Simulator(rig={"robot": write("<box", '<mesh filename="gone.stl"')}, device=device, skip_missing_assets=True)
     sim.rig.robot.add_joint_states(0, ["swing"], [1])
     (pole,) = sim.scene.poses(["/SensorSimRobot/swing/footprint/base/arm/pole"], [STEP_NS])[0]
     np.testing.assert_allclose(pole[:, 3], (np.cos(1), np.sin(1), 0.2), atol=1e-6)
