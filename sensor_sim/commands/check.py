@@ -140,7 +140,8 @@ def _summary(scene: Scene, warnings: list[str]) -> Iterator[tuple[str, str]]:
         centres, halves = bounds(rows.transform, boxes_of(rows))
         low, high = (centres - halves).min(axis=0), (centres + halves).max(axis=0)
         yield "Extent", f"{' x '.join(map(_number, high - low))} m, from {_point(low)} to {_point(high)}"
-        if unlabelled := int(np.count_nonzero(scene.surfaces["material_id"][rows.surface] == 0)):
+        plain = (scene.surfaces["material_id"] == 0) & (scene.surfaces["measured"] == 0)
+        if unlabelled := int(np.count_nonzero(plain[rows.surface])):
             yield "Materials", f"{_counted(unlabelled, 'instance')} with no non-visual label: 15% Lambertian"
     else:
         warnings.append("the stage has nothing that rays can hit at its start")

@@ -36,7 +36,7 @@ def material_rows(surfaces: NDArray, wavelength_nm: float, visual: bool, grazing
     )
     rows[: len(surfaces), :6] = np.column_stack(columns)
     rows.view(np.uint32)[: len(surfaces), 6] = surfaces["material_id"]
-    rows[: len(surfaces), 7] = grazing * (optical["roughness"] >= _ROUGH)
+    rows[: len(surfaces), 7] = np.where(surfaces["measured"], 1, grazing * (optical["roughness"] >= _ROUGH))
     return rows
 
 
