@@ -20,7 +20,7 @@ def fill(kind: type[Settings], values: Mapping[str, Any], prefix: str = "", **fi
     """Builds `kind` from those of `values` that are its settings. An empty value leaves the default."""
     for entry in fields(kind):  # type: ignore[arg-type]
         value = values.get(entry.name)
-        if "parse" in entry.metadata and value is not None and value != "":
+        if "parse" in entry.metadata and value is not None and not (isinstance(value, str) and not value):
             try:
                 fixed[entry.name] = entry.metadata["parse"](value)
             except ValueError as error:

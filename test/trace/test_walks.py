@@ -15,7 +15,8 @@ SCRIPT = """
 import sys
 import probing, pytest
 from sensor_sim.compute import kernel
-from sensor_sim.trace import nodes, query, shapes
+from sensor_sim.trace import nodes, query
+from sensor_sim.trace.building import shapes
 {}
 sys.exit(pytest.main(["-q", "--device=cpu", "-p", "no:cacheprovider", "-k", "not hostile", *sys.argv[1:]]))
 """
