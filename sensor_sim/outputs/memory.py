@@ -41,6 +41,8 @@ class Block(dict[str, DeviceArray]):
         self.is_whole = parts == 1
         self.places, self.memory = places, memory  # not the layout: the pool forgets those that are dropped
         self.releases: list[Any] = []  # CuPy events that mark the end of the application's work on it
+        if not isinstance(memory, np.ndarray):  # not __del__: in a cycle, the events might be destroyed before it runs
+            weakref.finalize(self, _wait_for, self.releases)
         self.arguments: Any = None  # its owner may keep a struct that points into it here
 
     def __missing__(self, name: str) -> DeviceArray:
@@ -55,11 +57,13 @@ class Block(dict[str, DeviceArray]):
             size_bytes = len(self.memory) // len(self._parts)
             part = self._parts[number] = Block(self.places, self.memory[number * size_bytes :][:size_bytes])
             part.releases = self.releases
+            weakref.finalize(part, _wait_for, self.releases)  # it may outlive the whole
         return part
 
-    def __del__(self) -> None:
-        for event in self.releases:
-            event.synchronize()
+
+def _wait_for(events: list[Any]) -> None:
+    for event in events:
+        event.synchronize()
 
 
 class Pool:
