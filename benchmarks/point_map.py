@@ -55,7 +55,7 @@ def main() -> None:
     rays = sim.add_sensors(sensor_sim.Rays(directions, far_m=10 * half_m.max()), count=PLACES)
     rays.set_poses(places_m + ORIGIN_M)
     sim.step(0.1)
-    ranges_m = backend.download(backend.xp.from_dlpack(rays.ranges))
+    ranges_m = np.asarray(rays.ranges)
     hit = np.isfinite(ranges_m)
     ends_m = (places_m[:, None] + directions * ranges_m[..., None])[hit]
     off_m = abs((abs(ends_m) - half_m).max(axis=1))
