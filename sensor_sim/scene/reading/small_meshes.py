@@ -52,13 +52,16 @@ class SmallMeshes:
         second, third = attribute_of(prim, "faceVertexCounts"), attribute_of(prim, "faceVertexIndices")
         if may_vary(first) or may_vary(second) or may_vary(third) or child_names_of(prim):
             return None
-        points, counts, indices = value_of(first, code), value_of(second, code), value_of(third, code)
+        points = value_of(first, code)
+        if type(points) is not Vt.Vec3fArray or len(points) > MAX_CORNERS:  # before a large mesh's faces are unpacked
+            return None
+        counts, indices = value_of(second, code), value_of(third, code)
         normals, interpolation = _NO_NORMALS, ""
         if normals_name:
             attribute = attribute_of(prim, normals_name)
             normals, interpolation = value_of(attribute, code), metadata_of(attribute, "interpolation")
-        typed = type(points) is type(normals) is Vt.Vec3fArray and type(counts) is type(indices) is Vt.IntArray
-        if not typed or max(len(points), len(normals), len(indices)) > MAX_CORNERS:
+        typed = type(normals) is Vt.Vec3fArray and type(counts) is type(indices) is Vt.IntArray
+        if not typed or max(len(normals), len(indices)) > MAX_CORNERS:
             return None
         key = bytes(counts), bytes(indices), len(points), len(normals), interpolation
         arrays = bytes(points), bytes(normals)
