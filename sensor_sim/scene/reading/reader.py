@@ -1,11 +1,9 @@
 """Brings a tree up to date with its stage, reading only the nodes that are new or that edits have marked."""
 
-from collections.abc import Hashable
 from dataclasses import replace
 from functools import lru_cache, partial
 
-import numpy as np
-from pxr import Gf, Sdf, Usd, UsdGeom
+from pxr import Sdf, Usd, UsdGeom
 
 from sensor_sim.registry import SENSOR_TYPES
 from sensor_sim.scene.content.groups import Group, Item
@@ -13,7 +11,9 @@ from sensor_sim.scene.content.meshes import edited_shape
 from sensor_sim.scene.content.rows import Content, Part
 from sensor_sim.scene.content.skinning import rig_paths
 from sensor_sim.scene.limits import check_limit
+from sensor_sim.scene.reading.binding import bind_materials
 from sensor_sim.scene.reading.geometry import POINT_READERS, Geometry, read_gprim, read_instancer, skipped
+from sensor_sim.scene.reading.placing import place
 from sensor_sim.scene.reading.prim_info import PrimInfo, overlap, read_info
 from sensor_sim.scene.reading.small_meshes import SmallMeshes
 from sensor_sim.scene.reading.tree import (
@@ -27,9 +27,7 @@ from sensor_sim.scene.reading.tree import (
     State,
     Tree,
 )
-from sensor_sim.scene.transforms.links import IDENTITY, Link, constant
-from sensor_sim.scene.transforms.matrices import columns, unscaled
-from sensor_sim.scene.transforms.sources import SourceRow, UsdTransform
+from sensor_sim.scene.transforms.links import IDENTITY
 from sensor_sim.scene.usd.calls import filtered_child_names_of
 from sensor_sim.scene.usd.stage import Problem, UnusableError
 
@@ -77,7 +75,7 @@ class _Reader:
                 self._visit(root, None, self._origin, depth)
             finally:
                 self._finish_small_meshes()
-        self._bind()
+        bind_materials(tree)
         items = {slot: self._item(node, slot) if node else None for slot, node in tree.changed.items()}
         if tree.is_world:
             tree.group.update(items, tree.id_count, root.path)
@@ -236,7 +234,7 @@ class _Reader:
         if tree.changed_objects is not None:
             tree.changed_objects.add(node)
 
-        link, offset = self._place(node, info, inherited)
+        link, offset = place(node, info, inherited, self._origin)
         node.state = State(link, offset, spans, drawn, bound, binder, skinned, instance_id, class_id)
         if info.kind.name == "Skeleton":
             self._tell_skins(node)
@@ -323,34 +321,6 @@ class _Reader:
             node.reserved = self._tree.reserve_ids(max(count, 2 * len(node.reserved)), node.path)
         node.ids = node.reserved
 
-    def _place(self, node: Node, info: PrimInfo, inherited: State) -> tuple[Link | None, Gf.Matrix4d]:
-        """The link that carries a prim, and the prim's transform in that link's frame."""
-        transform, cache, is_world = info.transform, self._cache, self._tree.is_world
-        above = self._origin if transform.resets else inherited
-        link, offset = above.link, above.offset
-        if node.live_link:
-            node.live_link = None
-        if is_world and node.path in cache.drives:
-            return Link(None, given=cache.drives[node.path]), self._stretch(node)
-        if transform.ops:
-            return Link(link, constant(offset) + transform.ops), IDENTITY
-        if transform.ask_usd:
-            node.live_link = Link(link, constant(offset), SourceRow(UsdTransform(transform.ask_usd), 0))
-        elif node.edits >= PROMOTING_EDITS and is_world:
-            given = cache.edited_transforms.add(columns(transform.matrix))
-            node.live_link = Link(link, constant(offset), given)
-            cache.edited_transforms.free_with(node.live_link, given)
-        else:
-            return link, _product(transform.matrix, offset)
-        return node.live_link, IDENTITY
-
-    def _stretch(self, node: Node) -> Gf.Matrix4d:
-        """What stays of a prim's transform when a source replaces its pose: its scale and the stage's units."""
-        authored = UsdGeom.Xformable(node.prim).ComputeLocalToWorldTransform(self._cache.code) * self._cache.to_world
-        linear, stretch = np.array(columns(authored)), np.eye(4)
-        stretch[:3, :3] = unscaled(linear)[:, :3].T @ linear[:, :3]
-        return Gf.Matrix4d(stretch.T.copy())
-
     def _tell_skins(self, skeleton: Node) -> None:
         """Skinned meshes are placed by their skeleton, wherever they lie themselves."""
         for node in self._cache.readers.of(skeleton.path):
@@ -376,30 +346,6 @@ class _Reader:
             del tree.noted[node]
             node.problems, tree.notes_changed = (), True
 
-    def _bind(self) -> None:
-        """Find the materials of the nodes that wait for one. USD is asked once for all that must have the same."""
-        keys: dict[Node, Hashable] = {}
-        faces: dict[Hashable, list[Usd.Prim]] = {}
-        for node in self._tree.unbound:
-            if not (node.geometry and node.info and node.inherited):
-                continue
-            if node.geometry.has_intensity:
-                node.surface = self._cache.palette.first_intensity_row
-                continue
-            owner = node.native if node.native and not node.state.bound & OUTSIDE else node
-            if node.native or node.geometry.subsets or node.state.bound & BY_COLLECTION or not self._tree.is_world:
-                keys[node] = owner
-            else:
-                keys[node] = node.inherited.binder, node.info.bindings
-            if keys[node] not in faces:
-                prim = owner.prim
-                faces[keys[node]] = [prim, *map(prim.GetChild, node.geometry.subsets)]
-        if faces:
-            surfaces = dict(zip(faces, self._cache.palette.bind(list(faces.values())), strict=True))
-            for node, key in keys.items():
-                node.surface = surfaces[key]
-        self._tree.unbound = {}
-
     def _item(self, node: Node, slot: int) -> Item | None:
         state, geometry = node.state, node.geometry
         if not (geometry and geometry.content is not None and state.spans and state.drawn):
@@ -415,7 +361,3 @@ class _Reader:
         return Item(
             geometry.content, placed.link, placed.offset, state.spans, node.surface, slot, instance_id, state.class_id
         )
-
-
-def _product(inner: Gf.Matrix4d, outer: Gf.Matrix4d) -> Gf.Matrix4d:
-    return outer if inner is IDENTITY else inner if outer is IDENTITY else inner * outer
