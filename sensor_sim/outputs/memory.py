@@ -36,11 +36,11 @@ class TensorLayout:
 class Block(dict[str, DeviceArray]):
     """One allocation, and its tensors by name."""
 
-    def __init__(self, places: Places, memory: DeviceArray, parts: int = 1) -> None:
+    def __init__(self, places: Places, memory: DeviceArray, parts: int = 1, whole: "Block | None" = None) -> None:
         self._parts: list[Block | None] = [None] * parts
         self.is_whole = parts == 1
         self.places, self.memory = places, memory  # not the layout: the pool forgets those that are dropped
-        self.releases: list[Any] = []  # CuPy events that mark the end of the application's work on it
+        self.releases: list[Any] = [] if whole is None else whole.releases  # CuPy events that end the user's work on it
         if not isinstance(memory, np.ndarray):  # not __del__: in a cycle, the events might be destroyed before it runs
             weakref.finalize(self, _wait_for, self.releases)
         self.arguments: Any = None  # its owner may keep a struct that points into it here
@@ -55,9 +55,7 @@ class Block(dict[str, DeviceArray]):
         part = self._parts[number]
         if part is None:
             size_bytes = len(self.memory) // len(self._parts)
-            part = self._parts[number] = Block(self.places, self.memory[number * size_bytes :][:size_bytes])
-            part.releases = self.releases
-            weakref.finalize(part, _wait_for, self.releases)  # it may outlive the whole
+            part = self._parts[number] = Block(self.places, self.memory[number * size_bytes :][:size_bytes], whole=self)
         return part
 
 
