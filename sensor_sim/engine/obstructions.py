@@ -119,7 +119,7 @@ class Obstructions:
         backend, shape = self._backend, (len(poses), len(directions))
         in_world = np.pad(directions @ poses[..., :3].swapaxes(1, 2), ((0, 0), (0, 0), (0, 1)))
         job = _Probe(
-            scene=self._world.view(self._stream, time_ns, time_ns, ignored),
+            scene=self._world.view(self._stream, time_ns, time_ns, ignored, velocities=False),
             beams=len(directions),
             anchors=backend.upload(np.pad(anchor_near(poses[..., 3]), ((0, 0), (0, 1)))),
             directions=backend.upload(in_world, np.float32),
