@@ -61,7 +61,7 @@ class UltrasonicBenchmarks:
         def step() -> NDArray[np.float32]:
             batch.set_poses(*poses)
             sim.step(period_s)
-            return self.backend.download(xp.from_dlpack(batch.ranges))
+            return np.asarray(batch.ranges)
 
         (time_ms,) = medians_ms(wall(step), rounds=2, repeats=3)
         note = f"{time_ms / len(batch) * 1e3:.1f} us each, {np.isfinite(step()).mean():.0%} hear something"

@@ -92,10 +92,7 @@ def test_a_batch_of_presets_that_is_added_later_sees_textures_and_ideal_rays_do_
     lidars = sim.add_sensors("velodyne_vlp16", count=2)
     lidars.set_poses(np.zeros((2, 3)))
     sim.step(0.2)
-    points, intensity, ideal = (
-        sim.backend.download(sim.backend.xp.from_dlpack(each))
-        for each in (lidars.points, lidars.intensity, rays.ranges)
-    )
+    points, intensity, ideal = map(np.asarray, (lidars.points, lidars.intensity, rays.ranges))
     ranges_m, albedos = stripes(points[1], intensity[1])
     assert ranges_m == pytest.approx([FENCE_M, FENCE_M, WALL_M], abs=0.02)
     assert albedos[:2] == pytest.approx(np.sqrt(0.33 * np.array([0.84, 0.04])), rel=0.15)

@@ -239,10 +239,7 @@ def test_batches_of_lidars_have_the_weather_and_rays_do_not(device):
         batch.set_poses(np.zeros((2, 3)))
     sim.set_weather(fog_visibility_m=30)
     sim.step(0.1)
-    found_m, ids, ideal_m = (
-        sim.backend.download(sim.backend.xp.from_dlpack(each))
-        for each in (lidars.ranges, lidars.instance_ids, rays.ranges)
-    )
+    found_m, ids, ideal_m = map(np.asarray, (lidars.ranges, lidars.instance_ids, rays.ranges))
     assert ideal_m == pytest.approx(80)
     assert np.isfinite(found_m).mean() > 0.5
     assert found_m[np.isfinite(found_m)].max() < 5

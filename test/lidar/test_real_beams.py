@@ -187,7 +187,7 @@ def test_a_batch_has_the_same_physics_however_many_of_it_are_traced_at_once(devi
         batch = sim.add_sensors("rplidar_s2e", count=5)
         batch.set_poses(np.arange(15.0).reshape(5, 3) * (0.5, 0.01, 0))
         sim.step(0.1)
-        return sim.backend.download(sim.backend.xp.from_dlpack(batch.ranges)).copy()
+        return np.asarray(batch.ranges)
 
     together = batch_ranges()
     for room in (passes._Room(600_000, 0), passes._Room(1 << 30, 0), passes._Room(1 << 30, 1 << 20)):

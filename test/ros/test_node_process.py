@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import stages
 
@@ -121,7 +122,8 @@ def test_stopping_a_container_closes_the_recording(ros, probe, device, room, tmp
     with subprocess.Popen([*container, *command], stdin=subprocess.DEVNULL, env=environment) as outside:
         try:
             probe.until(probe.listen("/lidar/points").copy)
-            os.kill(int(Path(f"/proc/{outside.pid}/task/{outside.pid}/children").read_text()), signal.SIGTERM)
+            (inside,) = psutil.Process(outside.pid).children()
+            inside.terminate()
             outside.wait(10)
         finally:
             outside.kill()
