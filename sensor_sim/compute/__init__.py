@@ -1,7 +1,7 @@
 """Python kernels that run on a CPU or on CUDA. No other package knows which. docs/kernels.md is the guide."""
 
 from sensor_sim.compute.backend import Backend, DeviceArray, Event, Launch, Stream
-from sensor_sim.compute.buffers import Buffer, load_lane, local, spill, store_lane, unspill
+from sensor_sim.compute.buffers import Buffer, local
 from sensor_sim.compute.cpu import host
 from sensor_sim.compute.devices import open_backend
 from sensor_sim.compute.kernels import LANES, Kernel, by_lanes, formula, kernel, padded, routine, specialises
@@ -40,6 +40,7 @@ from sensor_sim.compute.maths import (
 )
 from sensor_sim.compute.noise import normal_pair, random_bits, random_key, uniform_pair
 from sensor_sim.compute.prefix import Prefix
+from sensor_sim.compute.spills import load_lane, load_piece, next_piece, spill, store_lane, store_piece, unspill
 from sensor_sim.compute.structs import Array, Field, Input, Nested, Struct
 from sensor_sim.compute.values import Value, afresh, bits_of, f32, f64, from_bits, i32, i64, select, u32, u64
 from sensor_sim.compute.vectors import Vec, cross, dot, length, normalized, reflected, tangents, xyz
@@ -95,11 +96,13 @@ __all__ = [
     "length",
     "lerp",
     "load_lane",
+    "load_piece",
     "local",
     "log",
     "lowest",
     "maximum",
     "minimum",
+    "next_piece",
     "normal_pair",
     "normalized",
     "open_backend",
@@ -118,6 +121,7 @@ __all__ = [
     "spread",
     "sqrt",
     "store_lane",
+    "store_piece",
     "tangents",
     "u32",
     "u64",

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from sensor_sim.compute.kernels import BOUNDS_CHECKED, LANES, formula
-from sensor_sim.compute.lanes import any_lane, lane, lane_numbers, shuffle, spread
+from sensor_sim.compute.kernels import BOUNDS_CHECKED, formula
+from sensor_sim.compute.lanes import any_lane, count_bits, lane, lane_bits, lane_numbers, pooled_ones, shuffle, spread
 from sensor_sim.compute.values import (
     BOOL,
+    F32,
     I32,
     I64,
     INT,
@@ -19,10 +20,11 @@ from sensor_sim.compute.values import (
     call,
     common,
     convert,
+    i32,
     i64,
     llvm_type,
     on_gpu,
-    rebuild,
+    select,
     suffix,
 )
 
@@ -55,6 +57,15 @@ def _where(mask: Any, action: Callable[[], Any], otherwise: Any = None) -> Any:
     merged.add_incoming(result, inside)
     merged.add_incoming(otherwise, before)
     return merged
+
+
+def _sealed(row: Value) -> Any:
+    """The same lanes, to be stored whole. LLVM would store a choice between new and old ones with a slow mask."""
+    if on_gpu() or row.dtype.itemsize != 4:
+        return row.ir
+    emit, floats = builder(), llvm_type(F32, row.width)
+    name = f"llvm.arithmetic.fence.{suffix(F32, row.width)}"
+    return emit.bitcast(call(name, floats, emit.bitcast(row.ir, floats)), row.ir.type)
 
 
 def _transposed(quads: list[Value]) -> tuple[Value, ...]:
@@ -99,14 +110,23 @@ class Buffer:
         value, align = convert(number, dtype, width), dtype.itemsize
         if max(value.width, as_value(mask).width) > width:
             raise TypeError("lanes cannot be stored at a single index")
+        emit, mask, kind = builder(), mask if mask is True else convert(mask, BOOL), suffix(dtype, width)
         if index.width > 1 and not index.linear:
-            name, address = f"llvm.masked.scatter.{suffix(dtype, width)}.v{width}p0", self._addresses(index)
+            operands = value.ir, self._addresses(index), INT(align), convert(mask, BOOL, width).ir
+            call(f"llvm.masked.scatter.{kind}.v{width}p0", ir.VoidType(), *operands)
+            return
+        # Without AVX-512 a masked store is many times slower than a plain one, so it is the last resort.
+        address = self._address(lane(index, 0), width)
+        if as_value(mask).width == 1:
+            _where(mask, lambda: emit.store(value.ir, address, align=align))
+        elif self.layout.width > 1:  # a local array, which no other thread writes
+            emit.store(_sealed(select(mask, value, Value(self._read(address, align), dtype))), address, align=align)
         else:
-            name, address = f"llvm.masked.store.{suffix(dtype, width)}.p0", self._address(lane(index, 0), width)
-        if width == 1:
-            _where(mask, lambda: builder().store(value.ir, address, align=align))
-        else:
-            call(name, ir.VoidType(), value.ir, address, INT(align), convert(mask, BOOL, width).ir)
+            with emit.if_else(any_lane(~mask).ir) as (some_lanes, all_lanes):
+                with some_lanes:
+                    call(f"llvm.masked.store.{kind}.p0", ir.VoidType(), value.ir, address, INT(align), mask.ir)
+                with all_lanes:
+                    emit.store(value.ir, address, align=align)
 
     def quad(self, position: Any) -> tuple[Value, ...]:
         """Elements 4 `position` to 4 `position` + 3, in one load for each lane. Far quicker than four lookups."""
@@ -165,7 +185,8 @@ class Buffer:
 
     def store_row(self, position: Any, row: Value) -> None:
         self._check_rows(position, row.width)
-        builder().store(row.ir, self._address(i64(position) * row.width, row.width), align=self._row_alignment())
+        stored = _sealed(row) if row.dtype == F32 else row.ir
+        builder().store(stored, self._address(i64(position) * row.width, row.width), align=self._row_alignment())
 
     def prefetch(self, position: Any) -> None:
         """Start a CPU's load of the cache line at a single index, which may be out of range."""
@@ -176,6 +197,15 @@ class Buffer:
     def atomic_add(self, position: Any, number: Any, mask: Any = True) -> Value:
         """Add where `mask` holds, and give the element's earlier value. All the atomics are for integers."""
         return self._atomic("add", position, mask, number)
+
+    def atomic_count(self, position: Value, mask: Value) -> None:
+        """Add 1 at a single index for each lane where `mask` holds. It is quick where many threads name one index."""
+
+        def add() -> None:
+            count = pooled_ones(i32(position)) if on_gpu() else count_bits(lane_bits(mask))
+            self.atomic_add(position, count, count != 0)
+
+        _where(any_lane(mask), add)
 
     def atomic_max(self, position: Any, number: Any, mask: Any = True) -> Value:
         return self._atomic("max" if self.layout.dtype.kind == "i" else "umax", position, mask, number)
@@ -245,35 +275,3 @@ def local(dtype: Any, size: int, like: Value | None = None) -> Buffer:
         storage = builder().alloca(ir.ArrayType(llvm_type(layout.dtype), size * layout.width))
         storage.align = 16 if on_gpu() else 64
     return Buffer(builder().gep(storage, [INT(0), INT(0)]), convert(size, I64), layout)
-
-
-@formula
-def spill(values: Any) -> Any:
-    """Copy a value, or a nest of tuples of them, to local arrays, for a loop that visits its lanes one by one."""
-    if isinstance(values, tuple):
-        return rebuild(values, map(spill, values))
-    (value,) = common(values)
-    array = local(value.dtype, LANES)
-    array.store_row(0, convert(value, value.dtype, LANES))
-    return array
-
-
-@formula
-def load_lane(spilled: Any, position: Value) -> Any:
-    """One lane of what `spill` gave, in the same nest of tuples."""
-    if isinstance(spilled, tuple):
-        return rebuild(spilled, [load_lane(member, position) for member in spilled])
-    return spilled[position]
-
-
-@formula
-def store_lane(spilled: tuple[Buffer, ...], position: Value, values: tuple[Any, ...]) -> None:
-    """Write one lane of a flat tuple of spilled values."""
-    for array, value in zip(spilled, values, strict=True):
-        array[position] = value
-
-
-@formula
-def unspill(spilled: tuple[Buffer, ...], like: Value) -> Any:
-    """What a flat tuple of spilled values now holds, with as many lanes as `like`."""
-    return rebuild(spilled, [array.row(0, like.width) for array in spilled])

@@ -132,6 +132,23 @@ def _earlier(value: Value, distance: int) -> Value:
     return select(place >= distance, Value(moved, I32), 0)
 
 
+def pooled_ones(position: Value) -> Value:
+    """In a formula for a GPU: what each thread that is here must add at its position, for every one to count once.
+
+    Atomics at one address take turns. So one thread of a warp adds for all that share its position, and those add 0.
+    """
+    instructions = """{
+        .reg .b32 here, leader, own, theirs, count; .reg .pred shares, leads;
+        activemask.b32 here; bfind.u32 leader, here; mov.u32 own, %laneid; setp.eq.u32 leads, own, leader;
+        shfl.sync.idx.b32 theirs, $1, leader, 31, here; setp.eq.s32 shares, theirs, $1;
+        vote.sync.ballot.b32 count, shares, here; popc.b32 count, count;
+        selp.b32 count, count, 0, leads; selp.b32 $0, count, 1, shares;
+    }"""
+    return Value(
+        builder().asm(ir.FunctionType(INT, [INT]), " ".join(instructions.split()), "=r,r", [position.ir], True), I32
+    )
+
+
 @formula
 def packet_prefix(count: Any) -> Value:
     """The sum of `count` over the earlier indices of the packet. All its indices must reach the call."""

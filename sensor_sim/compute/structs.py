@@ -65,6 +65,11 @@ class Struct:
         view._address = address
         return view
 
+    def seen_as(self, kind: type[S]) -> S:
+        """In device code: the same memory as a subclass that adds no members, so that routines compile anew for it."""
+        assert self._address is not None
+        return kind.at(self._address)
+
     @classmethod
     @cache
     def offset_of(cls, wanted: type["Struct"]) -> int:

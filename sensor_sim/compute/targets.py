@@ -15,7 +15,7 @@ from numba.core.target_extension import target_override
 from sensor_sim.compute.bridge import MODELS, target_context, typing_context
 from sensor_sim.garbage import without_collection
 
-_MOST_COPIED_LINES = 8000  # of IR. A longer routine takes seconds to compile for each copy, and a call is nothing to it
+_MOST_COPIED_LINES = 16_000  # of IR. A longer routine takes seconds to compile for each copy, and a call is cheap
 _IDLE_PASSES = "InlineClosureLikes", "InlineOverloads", "NopythonRewrites"  # for arrays and closures, which we lack
 
 

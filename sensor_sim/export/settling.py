@@ -16,7 +16,6 @@ from sensor_sim.compute import (
     any_lane,
     atan2,
     clamp,
-    count_bits,
     dot,
     f32,
     first_lane,
@@ -24,7 +23,6 @@ from sensor_sim.compute import (
     highest,
     i32,
     kernel,
-    lane_bits,
     maximum,
     minimum,
     rint,
@@ -127,8 +125,7 @@ def _widen(job: Settling, axis: int, coordinate: Value, live: Value) -> None:
 
 @formula
 def _tally(job: Settling, slot: Value, which: int, mask: Value) -> None:
-    count = count_bits(lane_bits(mask))
-    job.tallies.atomic_add(TALLIES * slot + which, count, count != 0)
+    job.tallies.atomic_count(TALLIES * slot + which, mask)
 
 
 @routine

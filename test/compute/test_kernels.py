@@ -4,7 +4,21 @@ import numpy as np
 import pytest
 
 from sensor_sim import compute as c
-from sensor_sim.compute import Array, Field, Input, Nested, Prefix, Struct, Value, Vec, formula, kernel, routine
+from sensor_sim.compute import (
+    Array,
+    Field,
+    Input,
+    Nested,
+    Prefix,
+    Struct,
+    Value,
+    Vec,
+    any_lane,
+    first_lane,
+    formula,
+    kernel,
+    routine,
+)
 from sensor_sim.compute.structs import buffer_at
 
 COUNT = 4096
@@ -246,3 +260,26 @@ def test_a_routine_is_specialised_by_the_kernels_struct_or_its_base(backend):
     job = MoreSpecial(out=backend.zeros(4, np.int32), added=10)
     run(backend, job, (fill_plainly, 2), (fill_specially, range(2, 4)))
     assert backend.download(job.out).tolist() == [0, 1, 12, 13]
+
+
+class Census(Struct):
+    homes = Input(np.int32)
+    counts = Array(np.int32)
+
+
+@kernel(lanes=True, grain=256)
+def count_in_homes(job: Census, index: Value):
+    home = job.homes[index]
+    waiting = index % 5 != 0
+    while any_lane(waiting):
+        one = first_lane(home, waiting)
+        job.counts.atomic_count(one, waiting & (home == one))
+        waiting = waiting & (home != one)
+
+
+@pytest.mark.parametrize("run", [1, 3, 20, 100])
+def test_atomic_count_counts_each_lane_once_however_many_share_an_index(backend, run):
+    homes = np.random.default_rng(run).integers(0, 7, COUNT).repeat(run)[:COUNT]
+    job = Census(homes=backend.upload(homes, np.int32), counts=backend.zeros(7, np.int32))
+    backend.stream().run(job, [(count_in_homes, COUNT)]).synchronize()
+    assert backend.download(job.counts).tolist() == np.bincount(homes[np.arange(COUNT) % 5 != 0], minlength=7).tolist()

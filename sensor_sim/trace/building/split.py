@@ -16,6 +16,7 @@ from sensor_sim.compute import (
     f32,
     formula,
     i32,
+    i64,
     lane,
     local,
     maximum,
@@ -105,11 +106,27 @@ def _cheapest_cut(bins: Buffer, counts: Buffer, count: Value, axes: Value, nothi
 
 
 @routine
+def _partition(
+    boxes: Buffer, order: Buffer, first: Value, end: Value, axis: Value, low: Value, scale: Value, last_bin: Value
+) -> Value:
+    """Bring the boxes of the bins up to `last_bin` to the front of a run, and give where the others start."""
+    middle = first
+    for position in range(first, end):  # it always swaps, as a branch here is mispredicted half the time
+        row, primitive, word = boxes.row(position, 8), order[position], i64(position) * 8 + axis
+        is_late = (boxes[word] - boxes[word + 4] - low) * scale >= f32(last_bin + 1)
+        boxes.store_row(position, boxes.row(middle, 8))
+        boxes.store_row(middle, row)
+        order[position], order[middle] = order[middle], primitive
+        middle += i32(~is_late)
+    return middle
+
+
+@routine
 def split(
     boxes: Buffer, order: Buffer, first: Value, end: Value, halve: bool, axes: Value
 ) -> tuple[Value, Value, Value]:
     """Reorder a run of two or more boxes. Give where its second part starts, and the box of each part."""
-    middle, axis, last_bin = first, i32(-1), i32(0)
+    axis, last_bin = i32(-1), i32(0)
     nothing = spread(FAR, boxes.row(first, 8))
     step, count = (end - first) // SAMPLES + 1, minimum(end - first, BINS)
     centres = nothing
@@ -131,16 +148,7 @@ def split(
                     bins.store_row(target, minimum(bins.row(target, 8), row))
                     counts[target] += 1
         axis, last_bin = _cheapest_cut(bins, counts, count, axes, nothing)
-    if axis < 0:
-        middle = (first + end) >> 1
-        return middle, bound(boxes, first, middle), bound(boxes, middle, end)
-    before, after = nothing, nothing
-    for position in range(first, end):  # it always swaps, as a branch here is mispredicted half the time
-        row, primitive = boxes.row(position, 8), order[position]
-        early = lane(_bins_of(row, centres, scale, count), axis) <= last_bin
-        boxes.store_row(position, boxes.row(middle, 8))
-        boxes.store_row(middle, row)
-        order[position], order[middle] = order[middle], primitive
-        before, after = select(early, (minimum(before, row), after), (before, minimum(after, row)))
-        middle += i32(early)
-    return middle, before, after
+    middle = (first + end) >> 1
+    if axis >= 0:
+        middle = _partition(boxes, order, first, end, axis, lane(centres, axis), lane(scale, axis), last_bin)
+    return middle, bound(boxes, first, middle), bound(boxes, middle, end)
