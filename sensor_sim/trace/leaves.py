@@ -25,6 +25,21 @@ class After(NamedTuple):
     primitive: Value
 
 
+class MeshLeaf(NamedTuple):
+    link: Value
+    deforms: bool
+    first_point: Value  # of the mesh, if it deforms
+    cursor: Any  # of the walk that has come to it
+
+
+class ShapeRays(NamedTuple):
+    """Rays in a shape's space, as its triangles are tested against them."""
+
+    axes: Axes
+    near: Value | After
+    time: Any
+
+
 @formula
 def distance_of(near: Value | After) -> Value:
     return near.distance if isinstance(near, After) else near
@@ -76,11 +91,9 @@ def _with_triangle(found: Found, triangle: Value, live: Value, corners: Corners,
 
 
 @routine
-def among_triangles(
-    view: View, leaf: Value, deforms: bool, first_point: Value, time: Any, axes: Axes, near: Any, found: Found
-) -> Found:
-    """Test a leaf of a mesh. If the mesh deforms, its points start at `first_point`, and are taken at `time`."""
-    triangle, end = leaf_range(leaf)
+def among_triangles(view: View, leaf: MeshLeaf, rays: ShapeRays, found: Found) -> Found:
+    (link, deforms, first_point, _), (axes, near, time) = leaf, rays
+    triangle, end = leaf_range(link)
     while any_lane(triangle < end):
         live = triangle < end
         quads = _primitive(view, triangle, live)

@@ -22,7 +22,7 @@ from sensor_sim.compute import (
 )
 from sensor_sim.compute.poses import apply, determinant
 from sensor_sim.trace.cutouts import past_cutouts
-from sensor_sim.trace.leaves import Found, among_patches, among_triangles, distance_of, nothing_within, or_first
+from sensor_sim.trace.leaves import Found, MeshLeaf, ShapeRays, among_patches, distance_of, nothing_within, or_first
 from sensor_sim.trace.nodes import EMPTY_LEAF, ROUNDING, leaf_range
 from sensor_sim.trace.placement import Placement, fixed_placement, moving_placement
 from sensor_sim.trace.primitives import point_along, ray_axes
@@ -98,7 +98,7 @@ def search_by(walk: Walk, movers: bool = True, cutouts: bool = False) -> Callabl
     leaf then have one lane, or many. Without `movers` it is for a scene that has none, and needs fewer registers.
     With `cutouts`, it passes where the view's textures cut a surface out.
     """
-    new_stack, begin, beam_of, next_leaf = walk
+    new_stack, begin, beam_of, next_leaf, hold_rays, test_leaf = walk
 
     @routine
     def in_scene(view: View, viewer: Value, ray: Ray, near: Value, hit: Hit) -> Hit:
@@ -155,12 +155,13 @@ def search_by(walk: Walk, movers: bool = True, cutouts: bool = False) -> Callabl
             deforms = movers and kind == DEFORMING
             tree = Tree(view.moving.nodes if deforms else view.nodes, view.primitives, 4 * PRIMITIVE_QUADS, True)
             slabs, beam = slabs_of(origin, direction), beam_of(origin, direction, far)
-            axes, cursor = ray_axes(origin, direction), begin(stack, root, outer, far)
+            rays = hold_rays(ShapeRays(ray_axes(origin, direction), limit, time))
+            cursor = begin(stack, root, outer, far)
             while True:
                 leaf, cursor = next_leaf(tree, stack, cursor, slabs, beam, near, select(chosen, found.distance, -1))
                 if not any_lane(leaf != DONE):
                     break
-                found = among_triangles(view, leaf, deforms, first_point, time, axes, limit, found)
+                found = test_leaf(view, MeshLeaf(leaf, deforms, first_point, cursor), rays, found)
         return found
 
     search = past_cutouts(in_shape) if cutouts else in_shape

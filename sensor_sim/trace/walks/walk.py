@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sensor_sim.compute import Buffer, Value, Vec, formula, i32
+from sensor_sim.trace.leaves import Found, ShapeRays, among_triangles
 from sensor_sim.trace.nodes import MAX_PRIMITIVES
 
 DONE = ~(MAX_PRIMITIVES - 1 << 3)  # in place of a leaf: the walk is over. It reads as a leaf of no primitives
@@ -19,6 +20,11 @@ class Tree(NamedTuple):
     may_pause: bool  # the caller passes over an empty leaf cheaply, so a walk may give one before it has found a leaf
 
 
+@formula
+def as_they_are(rays: ShapeRays) -> ShapeRays:
+    return rays
+
+
 class Walk(NamedTuple):
     """The device functions of one way to walk."""
 
@@ -26,6 +32,8 @@ class Walk(NamedTuple):
     begin: Callable[..., Cursor]  # (stack, root, the cursor of the walk around it or None, a value with its lanes)
     beam_of: Callable[..., Any]  # (origin, direction, far): what `next_leaf` needs to know of all the rays together
     next_leaf: Callable[..., tuple[Value, Cursor]]  # (tree, stack, cursor, slabs, beam, near, far): its link, or DONE
+    hold_rays: Callable[..., Any] = as_they_are  # (rays): the form in which `test_leaf` takes them
+    test_leaf: Callable[..., Found] = among_triangles
 
 
 @formula
