@@ -64,7 +64,8 @@ def count_photons(job: PhotonTracing, index: Value) -> None:
     count = _gather(job, tile, lobes, slot, lerp(_LEAST_SHARE, 1 - _LEAST_SHARE, share))
     _describe(job, lobes, count, slot)
     if job.air.echoes:
-        found = Found(count, spread(False, index), job.arrivals.clear_m[slot], job.arrivals.number(slot, SIGNAL))
+        no = spread(False, index)
+        found = Found(count, no, job.arrivals.clear_m[slot], job.arrivals.number(slot, SIGNAL), no)
         count = add_air(job, tile, beam, key, power, lobes, found)
     count = select(luck < counter.dropout_rate, 0, count)
 

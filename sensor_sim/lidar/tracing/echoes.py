@@ -70,9 +70,15 @@ class Lobes(NamedTuple):
 
 
 @formula
-def empty_lobes(index: Value) -> Lobes:
-    range_m, signal, rank = (local(np.float32, MAX_LOBES, index) for _ in range(3))
-    return Lobes(range_m, signal, rank, local(np.int32, MAX_LOBES, index), local(np.int32, MAX_LOBES * DETAILS, index))
+def empty_lobes(index: Value, room: int = MAX_LOBES) -> Lobes:
+    range_m, signal, rank = (local(np.float32, room, index) for _ in range(3))
+    return Lobes(range_m, signal, rank, local(np.int32, room, index), local(np.int32, room * DETAILS, index))
+
+
+@formula
+def room(lobes: Lobes) -> Value:
+    """How many lobes fit. It is a constant, so a loop over a single lobe compiles to none."""
+    return i32(lobes.rank.size)
 
 
 @routine
@@ -84,7 +90,7 @@ def deposit(
     Gives the new count, and the lobe whose details should now be this arrival's, or -1.
     """
     leads, lobe = spread(-1, count), i32(0)
-    while lobe < receiver.lobes and any_lane(arrives):
+    while lobe < room(lobes) and lobe < receiver.lobes and any_lane(arrives):
         used = lobe < count
         mean_m, total, strongest = select(
             used, (lobes.range_m[lobe], lobes.signal[lobe], lobes.rank[lobe]), (range_m, 0.0, 0.0)
@@ -104,7 +110,7 @@ def deposit(
 def detect(receiver: Receiver, lobes: Lobes, count: Value, key: Value, beam: Value) -> Value:
     """Add noise to the lobes, and rank those that pass the thresholds. Gives the most lobes that any lane has."""
     lobe = i32(0)
-    while any_lane(lobe < count):
+    while lobe < room(lobes) and any_lane(lobe < count):
         range_m, signal = lobes.range_m[lobe], lobes.signal[lobe]
         if receiver.noisy:
             first, second = normal_pair(key, beam, _FIRST_DRAW + lobe)

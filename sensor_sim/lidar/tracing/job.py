@@ -41,6 +41,8 @@ class Paths(Struct):
 
 
 class Tracing(Struct):
+    stops_at_first_surface = False
+
     scene = Nested(View)
     materials = Input(np.float32)
     beams = Nested(Beams)
@@ -55,3 +57,12 @@ class Tracing(Struct):
     keys = Input(np.uint64)  # of each tile
     salt = Field(np.uint64)  # of the scan
     slice_ns = Field(np.int32, 2)  # only beams with a table time in [from, until) fire
+
+    def to_first_surface(self) -> "FirstSurfaceTracing":
+        return self.seen_as(FirstSurfaceTracing)
+
+
+class FirstSurfaceTracing(Tracing):
+    """The same job, compiled for one ray that meets one surface. With no loops, its values stay in registers."""
+
+    stops_at_first_surface = True

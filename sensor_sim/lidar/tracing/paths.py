@@ -24,7 +24,7 @@ from sensor_sim.compute import (
     xyz,
 )
 from sensor_sim.compute.poses import inverse_rotate, rotate
-from sensor_sim.lidar.tracing.echoes import Lobes, deposit
+from sensor_sim.lidar.tracing.echoes import Lobes, deposit, room
 from sensor_sim.lidar.tracing.job import Paths, Tracing
 from sensor_sim.lidar.tracing.scatter import Response, material_at, respond
 from sensor_sim.lidar.tracing.structs import DETAILS, INSTANCE, NORMAL
@@ -55,6 +55,7 @@ class Found(NamedTuple):
     too_near: Value  # an opaque surface stands within the minimum range
     clear_m: Value  # the range of the nearest surface
     signal: Value  # that surface's, if the whole beam met it
+    is_cut_short: Value  # a path goes on from the first surface, where the job stops
 
 
 class _Path(NamedTuple):
@@ -69,7 +70,7 @@ class _Path(NamedTuple):
 
 @formula
 def nothing_found(far_m: Value, like: Value) -> Found:
-    return Found(*spread((0, False, far_m, 0.0), like))
+    return Found(*spread((0, False, far_m, 0.0, False), like))
 
 
 @routine
@@ -101,7 +102,7 @@ def collect(
     stretch_m = job.emitter.divergence_rad * range_m * sqrt(1 - cosine * cosine) / maximum(cosine, 0.01)
     count, leads = deposit(job.receiver, lobes, count, range_m, signal, job.receiver.merge_m + stretch_m, signal > 0)
     lobe = i32(0)
-    while any_lane(leads >= lobe):
+    while lobe < room(lobes) and any_lane(leads >= lobe):
         first, here = lobe * DETAILS, leads == lobe
         lobes.material_id.store(lobe, response.material_id, here)
         if kept > INSTANCE:
@@ -126,7 +127,7 @@ def follow(
     job: Tracing, tile: Value, beam: Value, ray: Ray, weight: Value, far_m: Value, into: Any, found: Found
 ) -> Found:
     """Collect what each surface on a ray's path sends back, `into` whatever the job's `collect` takes."""
-    paths, (count, too_near, clear_m, nearest_signal) = job.paths, found
+    paths, (count, too_near, clear_m, nearest_signal, is_cut_short) = job.paths, found
     path = _Path(ray, *spread((minimum(paths.start_m, _TOUCHING_M), 0.0, weight, 0, 0, -1), beam))
     while any_lane(path.weight > 0):
         ray = path.ray
@@ -154,11 +155,13 @@ def follow(
         count = collect(job, tile, into, count, contact, response, select(arrives, signal, 0))
         nearest = range_m, select(arrives, response.reflectivity * unit_signal, 0)
         clear_m, nearest_signal = select(met & ~skipped & (range_m < clear_m), nearest, (clear_m, nearest_signal))
-        if not any_lane(skipped | (reached & (response.mirrored + response.transmitted > 0))):
+        goes_on = skipped | (reached & (response.mirrored + response.transmitted > 0))
+        if job.stops_at_first_surface or not any_lane(goes_on):
+            is_cut_short = goes_on
             break
         onward = _onward(paths, path, contact, response, reached, leaves_pane)
         path = select(skipped, _resumed(path, paths.start_m), onward)
-    return Found(count, too_near, clear_m, nearest_signal)
+    return Found(count, too_near, clear_m, nearest_signal, is_cut_short)
 
 
 @formula
