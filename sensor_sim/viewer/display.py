@@ -10,19 +10,19 @@ from numpy.typing import NDArray
 
 from sensor_sim import rigid
 from sensor_sim.rigid import Floats
+from sensor_sim.runner.runner import UNIX_TIME_NS
 from sensor_sim.scene.materials import Table
 from sensor_sim.viewer import decode
 from sensor_sim.viewer.clouds import Cloud, Poses
 from sensor_sim.viewer.colours import BACKGROUND, Colours, Ramp, colours_of, quantity_of, ramp_of
 from sensor_sim.wire.box_topics import backdrop_classes, class_colours, nearest
+from sensor_sim.wire.images import IMAGE
 from sensor_sim.wire.messages import typestore
 
-IMAGE = "sensor_msgs/msg/Image"
 SHOWN_TYPES = (*decode.POINT_TYPES, IMAGE)
 MOST_POINTS = 200_000  # of one cloud
 MOST_PANELS = 4  # images or plots side by side; more go into tabs
 FAR_M = 10_000  # Rerun holds float32, so a run that starts farther out is moved to the origin
-UNIX_TIME_NS = 10**17
 ROW_BYTES = 1000  # what Rerun adds to each thing that is logged
 RANGES, RANGE_COLOUR = "plots/range_m", (255, 200, 60)
 SONAR, RADAR, OTHER, LIDAR = range(4)  # the ranks of sensors, as guides for the camera

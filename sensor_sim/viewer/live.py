@@ -13,10 +13,11 @@ from sensor_sim.rig.node_settings import Address
 from sensor_sim.runner import Runner
 from sensor_sim.sensors.model import Modality
 from sensor_sim.viewer.clouds import clouds_of, frame_poses
-from sensor_sim.viewer.display import IMAGE, MOST_POINTS, SHOWN_TYPES, Display
+from sensor_sim.viewer.display import MOST_POINTS, SHOWN_TYPES, Display
 from sensor_sim.viewer.scenery import Scenery
 from sensor_sim.viewer.server import Server
 from sensor_sim.wire import TopicBinding
+from sensor_sim.wire.images import IMAGE
 from sensor_sim.wire.messages import Message, header_of
 from sensor_sim.wire.wire import Wanted
 

@@ -75,14 +75,9 @@ class Encoder(Generic[S]):
         return False
 
     @classmethod
-    def is_implied(cls, product: Product) -> bool:
-        """Whether the sensor's own settings ask for this layout, whichever others it has."""
-        return False
-
-    @classmethod
     def joins(cls, product: Product, layouts: Collection[str], ground_truth: bool) -> bool:
         """Whether it comes with the layouts that a sensor has so far, in a rig with or without ground truth."""
-        return cls.is_implied(product)
+        return False
 
     @classmethod
     def follows_host(cls, product: Product) -> bool:

@@ -138,17 +138,14 @@ def _camera_info(lens: Lens, frame_id: str) -> bytes:
     """What follows the stamp. It has the shortest of OpenCV's models that holds the lens."""
     coefficients = np.array(lens.coefficients or (0,) * 5, float)
     count = next(count for count in (5, 8, 12) if not coefficients[count:].any())
+    pinhole_model = "rational_polynomial" if count > 5 else "plumb_bob"
     projection = np.array([[lens.fx, 0, lens.cx, 0], [0, lens.fy, lens.cy, 0], [0, 0, 1, 0]])
     return serialize(
         CAMERA_INFO,
         header=header(0, frame_id),
         height=lens.height,
         width=lens.width,
-        distortion_model="equidistant"
-        if lens.model == FISHEYE
-        else "rational_polynomial"
-        if count > 5
-        else "plumb_bob",
+        distortion_model="equidistant" if lens.model == FISHEYE else pinhole_model,
         d=coefficients[:count],
         k=projection[:, :3].ravel(),
         r=np.eye(3).ravel(),

@@ -18,9 +18,7 @@ from sensor_sim.wire.messages import STAMPED, build, header, serialize
 IMU = "sensor_msgs/msg/Imu"
 _BODY = [("xyzw", "<f8", 4), ("", "V72"), ("gyro", "<f8", 3), ("", "V72"), ("accel", "<f8", 3), ("", "V72")]
 
-Covariances = tuple[
-    tuple[float, ...], ...
-]  # nine numbers each: the orientation's, the gyroscope's, the accelerometer's
+Covariances = tuple[tuple[float, ...], ...]  # 3 x 3 of the orientation, the gyroscope and the accelerometer
 
 
 def _diagonal(variance: float) -> tuple[float, ...]:

@@ -176,7 +176,6 @@ def protocol(unit: Unit, message_package: str) -> Protocol:
     return Protocol(
         parts=parts,
         envelope=_envelope(message_package, packet.clock, size_of(parts)),
-        clock=packet.clock,
         port=2368,
         range_step_m=model.step_mm / 1000,
         files=files,

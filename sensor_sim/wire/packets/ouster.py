@@ -13,7 +13,6 @@ from sensor_sim.rigid import Floats
 from sensor_sim.wire.messages import CDR_START, FOREIGN_TYPES
 from sensor_sim.wire.packets.parts import (
     Bits,
-    Clock,
     Counter,
     Part,
     Pixel,
@@ -67,7 +66,6 @@ def protocol(unit: Unit, profile_name: str, path: str, imu_pose: Floats) -> Prot
     return Protocol(
         parts=parts,
         envelope=Envelope(PACKET_MESSAGE, "lidar_packets", [CDR_START, constant(4, size_of(parts))]),
-        clock=Clock(),
         port=LIDAR_PORT,
         range_step_m=profile.step_mm / 1000,
         files={".json": metadata.encode()},

@@ -14,7 +14,7 @@ from sensor_sim.errors import SensorSimError
 from sensor_sim.lidar.core.settings import Settings
 from sensor_sim.lidar.profile import LidarProfile
 from sensor_sim.wire.driver import name_of
-from sensor_sim.wire.packets.parts import Clock, Part, Pixels
+from sensor_sim.wire.packets.parts import Part, Pixels
 
 
 class Unit:
@@ -86,7 +86,6 @@ class Protocol:
 
     parts: Sequence[Part]
     envelope: Envelope
-    clock: Clock
     port: int
     range_step_m: float
     files: dict[str, bytes]  # what its decoders need to know of it, by the end of each file's name

@@ -43,7 +43,6 @@ def protocol(unit: Unit) -> Protocol:
     return Protocol(
         parts=[*blocks, bytes(_BLOCKS * _BLOCK_BYTES - size_of(blocks)), clock.counter(4, 1000, _US_PER_HOUR), factory],
         envelope=Envelope("velodyne_msgs/msg/VelodyneScan", "velodyne_packets", clock.ros_time(), padding=2),
-        clock=clock,
         port=2368,
         range_step_m=step_m,
         files=_calibrations(unit, step_m),

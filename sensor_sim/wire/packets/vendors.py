@@ -8,6 +8,7 @@ from sensor_sim import rigid
 from sensor_sim.engine import Engine
 from sensor_sim.engine.products import Product
 from sensor_sim.errors import SensorSimError, listed
+from sensor_sim.registry import IMU_TYPE
 from sensor_sim.rig import Rig
 from sensor_sim.rig.mounts import on_host
 from sensor_sim.rig.names import host_of
@@ -72,7 +73,7 @@ def open_stream(packer: Packer, scene: Scene, product: Product, options: PacketO
 
 def built_in_imu(scene: Scene, path: str) -> str:
     """The path of the IMU that is built into a sensor, or nothing."""
-    children = (each for each in scene.stage.GetPrimAtPath(path).GetChildren() if each.GetTypeName() == "Imu")
+    children = (each for each in scene.stage.GetPrimAtPath(path).GetChildren() if each.GetTypeName() == IMU_TYPE)
     return next((str(each.GetPath()) for each in children if host_of(str(each.GetPath()), [path])), "")
 
 
