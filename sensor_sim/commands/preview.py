@@ -105,7 +105,7 @@ def _places(offline: OfflineRun, key: str, time_ns: int) -> Iterator[Cloud]:
 
 
 def _add_range_images(picture: Picture, offline: OfflineRun, scans: dict[str, Scan], width: int) -> None:
-    names = {path: name for name, path in offline.wire.sensors.items()}
+    names = offline.wire.names
     images = [
         (names[path], *image)
         for key, scan in scans.items()

@@ -15,6 +15,7 @@ from sensor_sim.rig import Rig
 from sensor_sim.rig.node_settings import Address, address
 from sensor_sim.rig.tracks import NEVER_NS
 from sensor_sim.runner import Runner
+from sensor_sim.runner.replay import is_bag
 from sensor_sim.scene import Scene
 from sensor_sim.sensors.schedule import NS_PER_S
 from sensor_sim.viewer import lacks_rerun
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-BAG_SUFFIXES = (".mcap", ".db3", ".bag")
 INVITATION = "Open {} in a browser. Ctrl-C ends it."
 TICK_NS = 20_000_000
 CATCH_UP_S = 0.2  # a scan may take longer than a tick
@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
     except ValueError as error:
         raise SensorSimError(f"--address is {arguments.address!r}, but {error}") from None
     path = expand_user(arguments.stage)
-    if arguments.stage != demo.NAME and (path.is_dir() or path.suffix.lower() in BAG_SUFFIXES):
+    if arguments.stage != demo.NAME and is_bag(path):
         _show_bag(arguments, path, where)
     elif arguments.world:
         raise SensorSimError(f"--world goes with a bag, and {arguments.stage} is none")

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sensor_sim.errors import SensorSimError, suggestion
+from sensor_sim.errors import suggestion
 from sensor_sim.rig.settings import Options
-from sensor_sim.rig.values import flag, number, one_of, setting, setting_names, text, whole
+from sensor_sim.rig.values import flag, number, one_of, parsed, setting, setting_names, text, whole
 from sensor_sim.rig.weather import WEATHER_PARAMETERS
 
 LARGEST = 1e9  # of seconds, or of a factor
@@ -94,11 +94,8 @@ def unknown_parameters(names: Iterable[str]) -> dict[str, str]:
 
 def qos_overrides(parameters: Mapping[str, Any]) -> dict[str, str | int]:
     """ROS's `qos_overrides.*` among the parameters, each with its checked value."""
-    overrides = {}
-    for name, value in parameters.items():
-        try:
-            if name.startswith("qos_overrides."):
-                overrides[name] = QOS_POLICIES.get(name.rpartition(".")[2], text)(value)
-        except ValueError as error:
-            raise SensorSimError(f"parameter {name} is {value!r:.200}, but {error}") from None
-    return overrides
+    return {
+        name: parsed(name, value, QOS_POLICIES.get(name.rpartition(".")[2], text))
+        for name, value in parameters.items()
+        if name.startswith("qos_overrides.")
+    }

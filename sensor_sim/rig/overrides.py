@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from sensor_sim.errors import SensorSimError, suggestion
 from sensor_sim.rig.settings import SensorSettings
-from sensor_sim.rig.values import flag, number, setting_names
+from sensor_sim.rig.values import flag, number, parsed, setting_names
 from sensor_sim.sensors.attributes import Attribute, Authored
 from sensor_sim.sensors.model import model_of
 
@@ -36,10 +37,7 @@ def attribute_edits(name: str, authored: Authored, values: Mapping[str, Any]) ->
             if f"{name}.{short}" in known:  # a sensor that is named as a group of its settings, such as `radar`
                 hint = f" (did you mean {name}.{name}.{short}?)"
             raise SensorSimError(f"parameter {name}.{parameter}: a {model.name} has no such setting{hint}")
-        try:
-            edits[full] = _typed(value, rows[full])
-        except ValueError as error:
-            raise SensorSimError(f"parameter {name}.{parameter} is {value!r:.200}, but {error}") from None
+        edits[full] = parsed(f"{name}.{parameter}", value, partial(_typed, row=rows[full]))
     return edits
 
 
@@ -51,11 +49,8 @@ def _typed(value: Any, row: Attribute) -> Any:
         return [value] if row.type == "token[]" and isinstance(value, str) else value
     if isinstance(value, list | tuple):
         return [_scalar(item, row) for item in value]
-    return (
-        [_scalar(value, row)]
-        if row.type.endswith("[]") and isinstance(value, str | int | float)
-        else _scalar(value, row)
-    )
+    is_lone_item = row.type.endswith("[]") and isinstance(value, str | int | float)
+    return [_scalar(value, row)] if is_lone_item else _scalar(value, row)
 
 
 def _scalar(value: Any, row: Attribute) -> Any:

@@ -31,11 +31,6 @@ class Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def load_yaml(path: Path) -> Any:
-    with path.open("rb") as file:
-        return yaml.load(file, Loader)
-
-
 def read_parameters(path: str | os.PathLike[str], node: str | None = None, namespace: str = "/") -> dict[str, Any]:
     """The parameters in a ROS parameter file, under their dotted names.
 
@@ -46,7 +41,8 @@ def read_parameters(path: str | os.PathLike[str], node: str | None = None, names
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise SensorSimError(f"{path} is too large for a parameter file (over {MAX_FILE_BYTES >> 20} MB)")
-        flat = _flatten(load_yaml(path))
+        with path.open("rb") as file:
+            flat = _flatten(yaml.load(file, Loader))
     except (OSError, yaml.YAMLError, ValueError, RecursionError) as error:
         raise SensorSimError(f"cannot read the parameter file {path}: {' '.join(str(error).split())}") from None
 

@@ -21,7 +21,6 @@ from sensor_sim.rig.names import devices, host_of, snake_case
 from sensor_sim.rig.node_settings import unknown_parameters
 from sensor_sim.rig.overrides import attribute_edits, parameter_name
 from sensor_sim.rig.parameters import dotted_parameters, read_parameters
-from sensor_sim.rig.robot import as_track
 from sensor_sim.rig.settings import Follow
 from sensor_sim.rig.trajectory import read_tum
 from sensor_sim.rigid import Floats
@@ -81,8 +80,8 @@ class Rig(Mounting):
 
     def stand_robot(self) -> None:
         """Makes the robot stand at the stage's origin for as long as nothing else gives its pose."""
-        if self.robot and self.robot.root != self.options.world_frame:
-            self.poses.add_joint(self.options.world_frame, self.robot.root, as_track(self.stage_pose), is_fixed=False)
+        if self.robot:
+            self.robot.stand(self.stage_pose)
 
     def simulator(self, stage: World, starts_early: bool = False) -> Engine:
         """Mounts the rig, and starts a simulator whose prims follow `poses`."""

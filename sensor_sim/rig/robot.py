@@ -57,6 +57,11 @@ class Robot:
             poses.add_joint(*ends, joint.track(), is_fixed=joint.type == "fixed")
         self._moving = [joint for joint in tree.joints if joint.type in MOVING]
 
+    def stand(self, pose: rigid.Floats) -> None:
+        """Gives the root a pose in the world, which holds for as long as nothing else gives it one."""
+        if self.root != (world := self._poses.world_frame):
+            self._poses.add_joint(world, self.root, [*pose[:, 3], *rigid.quaternions(pose)], is_fixed=False)
+
     def add_joint_states(self, stamp_ns: int, names: Sequence[str], positions: ArrayLike) -> None:
         """Takes a JointState's positions, in radians or metres. Names of no joint are passed over."""
         given = dict(zip(names, np.ravel(positions).tolist(), strict=False))  # a message may have velocities alone
@@ -107,8 +112,3 @@ def _visuals_around(sensor: Usd.Prim, link: Usd.Prim) -> list[Sdf.Path]:
         if (box.GetMatrix().Transform(Gf.Vec3d(*nearest)) - origin).GetLength() <= TOUCH_M:
             found.append(visual.GetPath())
     return found
-
-
-def as_track(pose: rigid.Floats) -> list[float]:
-    """A pose as its x, y, z and quaternion."""
-    return [*pose[:, 3].tolist(), *rigid.quaternions(pose).tolist()]

@@ -21,11 +21,16 @@ def fill(kind: type[Settings], values: Mapping[str, Any], prefix: str = "", **fi
     for entry in fields(kind):  # type: ignore[arg-type]
         value = values.get(entry.name)
         if "parse" in entry.metadata and value is not None and not (isinstance(value, str) and not value):
-            try:
-                fixed[entry.name] = entry.metadata["parse"](value)
-            except ValueError as error:
-                raise SensorSimError(f"parameter {prefix}{entry.name} is {value!r:.200}, but {error}") from None
+            fixed[entry.name] = parsed(prefix + entry.name, value, entry.metadata["parse"])
     return kind(**fixed)
+
+
+def parsed(name: str, value: Any, parse: Callable[[Any], Any]) -> Any:
+    """A parameter's value through its parser, whose complaint becomes an error that names the parameter."""
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise SensorSimError(f"parameter {name} is {value!r:.200}, but {error}") from None
 
 
 def setting_names(kind: type) -> list[str]:

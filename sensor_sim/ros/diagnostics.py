@@ -77,7 +77,7 @@ class Diagnostics:
         level = DiagnosticStatus.WARN if clock_problem else DiagnosticStatus.OK
         array = DiagnosticArray(status=[self._status("clock", level, clock_problem or "ok", values)])
         products = [each for each in self._sim.products.values() if each.sensor_paths or each.errors]
-        names = {path: name for name, path in self._wire.sensors.items()}
+        names = self._wire.names
         array.status += [self._sensor_status(product, names, elapsed_s) for product in products]
         if len(self._pacer.held):
             array.status.append(self._poses_status())

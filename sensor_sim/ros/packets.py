@@ -51,7 +51,7 @@ class UdpOutputs:
 
     def open(self) -> None:
         """Call it at the start, and when sensors come. Raises SensorSimError for an address that cannot be used."""
-        names = {path: name for name, path in self._wire.sensors.items()}
+        names = self._wire.names
         encoders = [(key, each) for key in self._sim.products for each in self._wire.encoders(key)]
         for key, encoder in encoders:
             name, options = names[encoder.bindings[0].sensor_path], encoder.options

@@ -13,9 +13,13 @@ from sensor_sim.runner.pose_messages import JOINT_STATE, TfReader, add_joint_mes
 from sensor_sim.wire.messages import TF, TF_STATIC, Topic, typestore
 
 
+def is_bag(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in (".mcap", ".db3", ".bag")
+
+
 def replay(path: Path, rig: Rig, stage: Usd.Stage, namespace: str) -> None:
     """Gives a rig that is not yet mounted the poses in a bag or a TUM file."""
-    if path.is_dir() or path.suffix.lower() in (".mcap", ".db3", ".bag"):
+    if is_bag(path):
         _read_bag(path, rig, namespace)
     else:
         rig.follow_trajectory(path, stage)

@@ -83,7 +83,7 @@ class LiveView:
         for key, output in result.items():
             product = self._sim.products[key]
             if output.frames and product.model and product.model.modality.has_returns and self._take(key):
-                scan, names = output.frames[-1].scan, {path: name for name, path in self._wire.sensors.items()}
+                scan, names = output.frames[-1].scan, self._wire.names
                 clouds = clouds_of(scan, product, self._sim.scene, self._display.colour, MOST_POINTS)
                 for path, cloud in zip(product.sensor_paths, clouds, strict=True):
                     yield sum(scan.firing_window_ns) // 2, partial(self._display.cloud, names[path], cloud)

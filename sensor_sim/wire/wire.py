@@ -47,6 +47,11 @@ class Wire:
         }
 
     @property
+    def names(self) -> dict[str, str]:
+        """The name of each selected sensor, by prim path."""
+        return {path: name for name, path in self.sensors.items()}
+
+    @property
     def errors(self) -> dict[str, str]:
         """Why a product that runs has no topics, by its key."""
         self._catalog.refresh()
