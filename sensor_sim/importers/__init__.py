@@ -62,8 +62,7 @@ def open_world(
         raise SensorSimError(f"a world is a file's path or a Usd.Stage, not {source!r:.200}")
     if skip_missing_assets:
         skip_missing_parts(stage)
-        for line in locator.problems():
-            logger.warning("%s", line)
+        report_missing(locator, "the stage", skip_missing_assets)
     elif strict:
         lines = [f"{line} {OR_SKIP}" for line in locator.problems()]
         lines += [str(problem) for problem in composition_problems(stage) if problem.error]
@@ -72,6 +71,14 @@ def open_world(
         if lines:
             raise MissingAssetsError(f"part of the stage is missing: {listed(lines, os.linesep, _MOST_CAUSES)}")
     return stage
+
+
+def report_missing(locator: Locator, subject: str, skip_missing_assets: bool) -> None:
+    """Raises for the geometry that a locator did not find, or logs it if that is to be skipped."""
+    if (lines := locator.problems()) and not skip_missing_assets:
+        raise MissingAssetsError(f"part of {subject} is missing: {listed(lines, os.linesep)} {OR_SKIP}")
+    for line in lines:
+        logger.warning("%s", line)
 
 
 def read_world(path: Path, locator: Locator) -> Usd.Stage:

@@ -42,12 +42,12 @@ class Author:
     from its siblings', and the original is its display name. A `pose` is a [3, 4] matrix in the parent's frame.
     """
 
-    def __init__(self, root_name: str = "World") -> None:
+    def __init__(self) -> None:
         self.layer = Sdf.Layer.CreateAnonymous(".usdc")
         self._repeats: dict[tuple[Sdf.Path, str], int] = {}
         self._prototypes: dict[Geometry, Sdf.Path] = {}
         self._materials: dict[Look, Sdf.Path] = {}
-        self.root = self.prim(self.layer.pseudoRoot, root_name, "Xform")
+        self.root = self.prim(self.layer.pseudoRoot, "World", "Xform")
         self.layer.defaultPrim = self.root.name
         self.layer.pseudoRoot.SetInfo("metersPerUnit", 1.0)
         self.layer.pseudoRoot.SetInfo("upAxis", "Z")

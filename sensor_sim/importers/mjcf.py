@@ -99,20 +99,17 @@ class Geoms:
     def _textured(self, look: Look, geom: int, kind: mujoco.mjtGeom) -> Look:
         """A mesh has its own texture coordinates. On other shapes the image repeats as the material says."""
         model, material, roles = self._model, self._model.geom_matid[geom], mujoco.mjtTextureRole
-        texture = (
-            -1
-            if material < 0
-            else max(model.mat_texid[material, [int(roles.mjTEXROLE_RGB), int(roles.mjTEXROLE_RGBA)]])
-        )
+        if material < 0:
+            return look
+        texture = max(model.mat_texid[material, [int(roles.mjTEXROLE_RGB), int(roles.mjTEXROLE_RGBA)]])
         if texture < 0:
             return look
         look, size = look._replace(texture=self._image(int(texture))), model.geom_size[geom, :2]
         if kind in (mujoco.mjtGeom.mjGEOM_MESH, mujoco.mjtGeom.mjGEOM_SDF):
             return look
         per_size = np.where(size > 0, size if model.mat_texuniform[material] else 1, ENDLESS_PLANE_M / 2)
-        repeats = model.mat_texrepeat[material] * (
-            per_size if kind in (mujoco.mjtGeom.mjGEOM_PLANE, mujoco.mjtGeom.mjGEOM_BOX) else 1
-        )
+        is_flat = kind in (mujoco.mjtGeom.mjGEOM_PLANE, mujoco.mjtGeom.mjGEOM_BOX)
+        repeats = model.mat_texrepeat[material] * (per_size if is_flat else 1)
         return look._replace(uv_scale=tuple(repeats.tolist()), uv_offset=tuple(((1 - repeats) / 2 % 1).tolist()))
 
     def _read_mesh(self, mesh: int) -> Geometry:

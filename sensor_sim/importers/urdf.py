@@ -2,7 +2,7 @@
 
 from functools import cache
 from pathlib import Path
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 from pxr import Usd
 
@@ -12,10 +12,10 @@ from sensor_sim.importers.kinematics import Kinematics, origin_of
 from sensor_sim.importers.locate import Locator
 from sensor_sim.importers.meshes import GLTF_SUFFIXES, read_mesh
 from sensor_sim.importers.sdf.looks import stock_colour
-from sensor_sim.importers.sdf.neighbours import settle_sensors
+from sensor_sim.importers.sdf.neighbours import settled_stage
 from sensor_sim.importers.sdf.sensors import add_sensor
 from sensor_sim.importers.xacro import expanded
-from sensor_sim.rigid import IDENTITY, Floats
+from sensor_sim.rigid import Floats
 from sensor_sim.scene.xml import numbers, read_xml, where
 
 VISUAL = "urdfVisual"  # a key of a prim's custom data
@@ -24,29 +24,19 @@ VISUAL = "urdfVisual"  # a key of a prim's custom data
 def read(path: Path, locator: Locator) -> Usd.Stage:
     """A world of one robot, with its root link at the origin and its joints at 0."""
     author = Author()
-    add_robot(author, author.root, expanded(read_xml(path), path, locator), path, locator)
-    stage = author.stage()
-    settle_sensors(stage.GetDefaultPrim(), stage.GetDefaultPrim())
-    return stage
+    add_robot(author, expanded(read_xml(path), path, locator), path, locator)
+    return settled_stage(author)
 
 
-def add_robot(
-    author: Author,
-    parent: Prim,
-    robot: ElementTree.Element,
-    file: Path,
-    locator: Locator,
-    name: str | None = None,
-    pose: Floats = IDENTITY,
-) -> dict[str, Prim]:
+def add_robot(author: Author, robot: Element, file: Path, locator: Locator) -> dict[str, Prim]:
     """Add an Xform for a <robot> of `file`, and give its links by name.
 
     Each link is a labelled Xform inside its parent link, so it is carried along until it is driven itself. The
     lidars and depth cameras of <gazebo> blocks are sensors in their links.
     """
     tree, visuals = Kinematics(robot), _Visuals(author, robot, file, locator)
-    name = name or robot.get("name") or "robot"
-    model = author.xform(parent, name, pose)
+    name = robot.get("name") or "robot"
+    model = author.xform(author.root, name)
     links = {tree.links[0]: author.xform(model, tree.links[0], label=tree.links[0])}
     for joint in tree.joints:
         links[joint.child] = author.xform(links[joint.parent], joint.child, joint.rest(), label=joint.child)
@@ -62,7 +52,7 @@ def add_robot(
 
 
 class _Visuals:
-    def __init__(self, author: Author, robot: ElementTree.Element, file: Path, locator: Locator) -> None:
+    def __init__(self, author: Author, robot: Element, file: Path, locator: Locator) -> None:
         self._author, self._file, self._locator = author, file, locator
         self._submeshes = cache(_submeshes)
         defined = [*robot.findall("material"), *robot.findall("link/visual/material")]
@@ -70,12 +60,11 @@ class _Visuals:
         blocks = robot.findall("gazebo[material]")
         self._stock = {each.get("reference"): stock_colour(each.findtext("material", "").strip()) for each in blocks}
 
-    def add(self, prim: Prim, visual: ElementTree.Element, link: ElementTree.Element) -> Prim | None:
+    def add(self, prim: Prim, visual: Element, link: Element) -> Prim | None:
         if (shape := visual.find("geometry/*")) is None:
             raise SensorSimError(f"{where(visual)} of the link {link.get('name')!r} has no shape in a <geometry>")
         author, name, pose = self._author, visual.get("name") or "visual", origin_of(visual)
-        colour = self._stock.get(link.get("name"))
-        look = self._look(visual.find("material")) or Look(colour)
+        look = self._look(visual.find("material")) or Look(self._stock.get(link.get("name")))
         look = look._replace(one_sided=True)
         if shape.tag == "box":
             return author.box(prim, name, _sizes(shape, "size", 3), pose, look)
@@ -98,7 +87,7 @@ class _Visuals:
             return author.mesh(prim, name, submeshes, pose, numbers(shape, [1, 1, 1], "scale"))
         return None
 
-    def _look(self, material: ElementTree.Element | None) -> Look | None:
+    def _look(self, material: Element | None) -> Look | None:
         if material is not None and not len(material):
             material = self._materials.get(material.get("name"))
         if material is None:
@@ -119,7 +108,7 @@ def _submeshes(path: Path) -> list[Submesh]:
     return mesh.upright() if path.suffix.lower() in GLTF_SUFFIXES else mesh.submeshes
 
 
-def _sizes(shape: ElementTree.Element, attribute: str, count: int = 1) -> Floats:
+def _sizes(shape: Element, attribute: str, count: int = 1) -> Floats:
     if not shape.get(attribute, "").strip():
         raise SensorSimError(f"{where(shape)} has no {attribute}")
     return numbers(shape, [0] * count, attribute)

@@ -1,7 +1,5 @@
 """The `robot` of a rig: a URDF's links as prims, and its joints as links of the pose tree."""
 
-import logging
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -10,13 +8,13 @@ from numpy.typing import ArrayLike
 from pxr import Gf, Sdf, Usd, UsdGeom
 
 from sensor_sim import rigid
-from sensor_sim.errors import SensorSimError, listed
+from sensor_sim.errors import SensorSimError
 from sensor_sim.files import expand_user
-from sensor_sim.importers import MissingAssetsError, urdf
+from sensor_sim.importers import report_missing, urdf
 from sensor_sim.importers.authoring import Author
 from sensor_sim.importers.kinematics import MOVING, Kinematics
 from sensor_sim.importers.locate import AssetRoots, Locator
-from sensor_sim.importers.sdf.neighbours import settle_sensors
+from sensor_sim.importers.sdf.neighbours import settled_stage
 from sensor_sim.importers.xacro import expanded
 from sensor_sim.rig.mounts import ROBOT, sensors_under
 from sensor_sim.rig.poses import PoseTree
@@ -24,9 +22,6 @@ from sensor_sim.rig.settings import Options
 from sensor_sim.scene.usd.stage import stage_to_world
 from sensor_sim.scene.xml import parse_xml, read_xml
 from sensor_sim.sensors.attributes import Authored
-from sensor_sim.uris import OR_SKIP
-
-logger = logging.getLogger(__name__)
 
 TOUCH_M = 0.001  # a sensor this near a visual's box is in it
 
@@ -75,13 +70,9 @@ class Robot:
         if stage.GetPrimAtPath(ROBOT):
             raise SensorSimError(f"the robot cannot be added, because the stage already has a prim {ROBOT}")
         author = Author()
-        links = urdf.add_robot(author, author.root, self._urdf, self._file, self._locator)
-        if (missing := self._locator.problems()) and not skips_missing:
-            raise MissingAssetsError(f"part of the robot is missing: {listed(missing, os.linesep)} {OR_SKIP}")
-        for line in missing:
-            logger.warning("%s", line)
-        own = author.stage()
-        settle_sensors(own.GetDefaultPrim(), own.GetDefaultPrim())
+        links = urdf.add_robot(author, self._urdf, self._file, self._locator)
+        report_missing(self._locator, "the robot", skips_missing)
+        settled_stage(author)
         root = UsdGeom.Xform.Define(stage, ROBOT)
         root.GetPrim().GetReferences().AddReference(author.layer.identifier)
         root.MakeMatrixXform().Set(stage_to_world(stage).GetInverse())

@@ -12,7 +12,7 @@ from sensor_sim.importers.sdf.actors import Actor
 from sensor_sim.importers.sdf.frames import Model
 from sensor_sim.importers.sdf.includes import model_file, read_sdf, top_element
 from sensor_sim.importers.sdf.models import SCOPED_NAME, Builder, Frame
-from sensor_sim.importers.sdf.neighbours import marked, settle_sensors
+from sensor_sim.importers.sdf.neighbours import marked, settle_sensors, settled_stage
 from sensor_sim.importers.sdf.scripts import HORIZON_S
 from sensor_sim.scene.xml import parse_xml
 
@@ -39,9 +39,7 @@ def read_document(root: Element, locator: Locator, actors: list[Actor] | None = 
         builder.actors.animate()
     else:
         actors += builder.actors.added
-    stage = author.stage()
-    settle_sensors(stage.GetDefaultPrim(), stage.GetDefaultPrim())
-    return stage
+    return settled_stage(author)
 
 
 def add_model(

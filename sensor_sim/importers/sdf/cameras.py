@@ -14,10 +14,12 @@ from sensor_sim.importers.authoring import Author, Prim, set_attribute
 from sensor_sim.importers.sdf.elements import ALL_BITS, bits, count, is_true, number, raw_pose, text
 from sensor_sim.importers.sdf.outputs import (
     VISIBILITY_MASK,
+    classic_frame,
     default_topic,
     noise_of,
     ros_name,
     ros_plugin,
+    tf_name,
     written_frame,
 )
 from sensor_sim.rigid import Floats, compose
@@ -94,8 +96,8 @@ def _values(sensor: Element, scope: Sequence[str], world: str) -> tuple[dict[str
         "depthBiasM": bias_m,
         "layout": " ".join(outputs.topics),
         "topics": list(map(ros_name, outputs.topics.values())),
-        "frameId": frame.replace("::", "/").lstrip("/"),
-        "opticalFrameId": optical.replace("::", "/").lstrip("/"),
+        "frameId": tf_name(frame),
+        "opticalFrameId": tf_name(optical),
     }
     values = {f"sensorSim:{name}": value for name, value in own.items()} | _lens(camera, size)
     return values | {"omni:sensor:frameRate": (number(sensor, "update_rate", 0), 1)}, bits(camera, "visibility_mask")
@@ -142,5 +144,5 @@ def _classic(sensor: Element, plugin: Element, scope: Sequence[str]) -> _Outputs
         del topics["color_info"]
     nearest_m = number(plugin, "min_depth", number(plugin, "pointCloudCutoff", 0.4))
     farthest_m = number(plugin, "max_depth", number(plugin, "pointCloudCutoffMax", 0))
-    frame = text(plugin, "frame_name") or text(plugin, "frameName") or scope[-1]
+    frame = classic_frame(plugin, scope)
     return _Outputs(topics, frame, (nearest_m, farthest_m))

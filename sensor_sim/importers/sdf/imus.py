@@ -9,7 +9,15 @@ from xml.etree.ElementTree import Element
 from sensor_sim.errors import SensorSimError
 from sensor_sim.importers.authoring import Author, Prim, set_attribute
 from sensor_sim.importers.sdf.elements import is_true, number, text
-from sensor_sim.importers.sdf.outputs import classic_topic, default_topic, ros_name, ros_plugin, written_frame
+from sensor_sim.importers.sdf.outputs import (
+    classic_frame,
+    classic_topic,
+    default_topic,
+    ros_name,
+    ros_plugin,
+    tf_name,
+    written_frame,
+)
 from sensor_sim.imu.model import MODEL
 from sensor_sim.registry import GAZEBO_IMU, IMU_TYPE
 from sensor_sim.rigid import Floats
@@ -41,11 +49,11 @@ def _values(sensor: Element, scope: Sequence[str], world: str) -> dict[str, Any]
         topic = text(sensor, "topic") or f"{default_topic(sensor, scope, world)}/imu"
         frame = written_frame(sensor) or "/".join([*scope, sensor.get("name", "imu")])
     else:
-        topic, frame = classic_topic(plugin), text(plugin, "frame_name") or text(plugin, "frameName") or scope[-1]
+        topic, frame = classic_topic(plugin), classic_frame(plugin, scope)
     own: dict[str, Any] = {
         "layout": "imu",
         "topics": [ros_name(topic)],
-        "frameId": frame.replace("::", "/").lstrip("/"),
+        "frameId": tf_name(frame),
         "orientation": is_true(sensor.findtext("imu/enable_orientation", "true")),
     }
     for part, tag in (("gyro", "angular_velocity"), ("accel", "linear_acceleration")):

@@ -4,6 +4,7 @@ import logging
 
 from pxr import Sdf, Usd, UsdGeom
 
+from sensor_sim.importers.authoring import Author
 from sensor_sim.importers.sdf.models import SCOPED_NAME, VISIBILITY_FLAGS
 from sensor_sim.importers.sdf.outputs import VISIBILITY_MASK, ros_name
 
@@ -13,6 +14,13 @@ logger = logging.getLogger(__name__)
 def marked(root: Usd.Prim, key: str) -> dict[Sdf.Path, str]:
     """The prims at or under `root` that have a key in their custom data, with its values."""
     return {prim.GetPath(): value for prim in Usd.PrimRange(root) if (value := prim.GetCustomDataByKey(key))}
+
+
+def settled_stage(author: Author) -> Usd.Stage:
+    """Open an author's layer, and settle all its sensors."""
+    stage = author.stage()
+    settle_sensors(stage.GetDefaultPrim(), stage.GetDefaultPrim())
+    return stage
 
 
 def settle_sensors(world: Usd.Prim, new: Usd.Prim) -> None:

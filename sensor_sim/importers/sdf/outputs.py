@@ -25,6 +25,11 @@ def ros_plugin(sensor: Element) -> Element | None:
     return next((each for each in sensor.iterfind("plugin") if "gazebo_ros" in each.get("filename", "")), None)
 
 
+def classic_frame(plugin: Element, scope: Sequence[str]) -> str:
+    """The frame that a ROS plugin names, or else its link's."""
+    return text(plugin, "frame_name") or text(plugin, "frameName") or scope[-1]
+
+
 def classic_topic(plugin: Element) -> str:
     """That of a ROS plugin with one output."""
     rules = (text(each, ".") for each in plugin.iterfind("ros/*"))
@@ -43,3 +48,8 @@ def noise_of(parent: Element) -> tuple[float, float]:
 def ros_name(topic: str) -> str:
     """Gazebo allows more in a topic's name than ROS does. The result is relative, so a node's namespace applies."""
     return "/".join(re.sub("_+", "_", legal_name(part)) for part in topic.split("/") if part)
+
+
+def tf_name(frame: str) -> str:
+    """A frame's name with slashes for Gazebo's `::`, and none in front."""
+    return frame.replace("::", "/").lstrip("/")

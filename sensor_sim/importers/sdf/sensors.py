@@ -8,20 +8,22 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 from numpy.typing import NDArray
-from pxr import Gf, Sdf, Vt
+from pxr import Gf, Vt
 
 from sensor_sim.errors import SensorSimError
-from sensor_sim.importers.authoring import Author, Prim, apply_schema, set_attribute
+from sensor_sim.importers.authoring import Author, Prim, Types, apply_schema, set_attribute
 from sensor_sim.importers.sdf.cameras import CAMERA_TYPES, add_camera
 from sensor_sim.importers.sdf.elements import ALL_BITS, bits, count, number, raw_pose, text
 from sensor_sim.importers.sdf.imus import add_imu
 from sensor_sim.importers.sdf.outputs import (
     VISIBILITY_MASK,
+    classic_frame,
     classic_topic,
     default_topic,
     noise_of,
     ros_name,
     ros_plugin,
+    tf_name,
     written_frame,
 )
 from sensor_sim.lidar.core.attributes import CORE, SCHEMA, STATES
@@ -102,19 +104,17 @@ def add_sensor(
         "channelId": np.repeat(np.arange(len(elevations), dtype=np.uint32), len(azimuths)),
         **({"distanceCorrectionM": np.full(beams, -bias_m)} if bias_m else {}),
     }
-    types = Sdf.ValueTypeNames
     for column, values in columns.items():
-        kind, array = (
-            (types.UIntArray, Vt.UIntArray) if values.dtype == np.uint32 else (types.FloatArray, Vt.FloatArray)
-        )
+        is_whole = values.dtype == np.uint32
+        kind, array = (Types.UIntArray, Vt.UIntArray) if is_whole else (Types.FloatArray, Vt.FloatArray)
         set_attribute(prim, f"{STATES.prefix}s001:{column}", kind, array.FromNumpy(values))
-    set_attribute(prim, "omni:sensor:frameRate", types.Double2, Gf.Vec2d(number(sensor, "update_rate", 0), 1))
-    set_attribute(prim, "sensorSim:axes", types.Token, "iso")
-    set_attribute(prim, "sensorSim:gpuLidar", types.Bool, True)
-    set_attribute(prim, "sensorSim:rangeNoiseM", types.Float, float(np.hypot(sigma_m, outputs.noise_m)))
-    set_attribute(prim, "sensorSim:layout", types.Token, " ".join(outputs.topics))
-    set_attribute(prim, "sensorSim:topics", types.TokenArray, list(map(ros_name, outputs.topics.values())))
-    set_attribute(prim, "sensorSim:frameId", types.Token, outputs.frame.replace("::", "/").lstrip("/"))
+    set_attribute(prim, "omni:sensor:frameRate", Types.Double2, Gf.Vec2d(number(sensor, "update_rate", 0), 1))
+    set_attribute(prim, "sensorSim:axes", Types.Token, "iso")
+    set_attribute(prim, "sensorSim:gpuLidar", Types.Bool, True)
+    set_attribute(prim, "sensorSim:rangeNoiseM", Types.Float, float(np.hypot(sigma_m, outputs.noise_m)))
+    set_attribute(prim, "sensorSim:layout", Types.Token, " ".join(outputs.topics))
+    set_attribute(prim, "sensorSim:topics", Types.TokenArray, list(map(ros_name, outputs.topics.values())))
+    set_attribute(prim, "sensorSim:frameId", Types.Token, tf_name(outputs.frame))
     if (mask := bits(rays, "visibility_mask")) != ALL_BITS:
         prim.customData[VISIBILITY_MASK] = str(mask)
     return prim
@@ -143,5 +143,5 @@ def _plugin_outputs(sensor: Element, scope: Sequence[str]) -> _Outputs | None:
     library, output = plugin.get("filename", ""), text(plugin, "output_type")
     is_scan = "LaserScan" in output if output else bool(re.search(r"ros_(gpu_)?laser", library))
     noise_m = number(plugin, "gaussianNoise", 0) or number(plugin, "gaussian_noise", 0)
-    frame = text(plugin, "frame_name") or text(plugin, "frameName") or scope[-1]
+    frame = classic_frame(plugin, scope)
     return _Outputs({_SCAN if is_scan else _CLOUD: classic_topic(plugin)}, frame, noise_m)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
@@ -13,8 +12,8 @@ import numpy as np
 from pxr import Sdf, Usd
 
 from sensor_sim import rigid
-from sensor_sim.errors import SensorSimError, listed
-from sensor_sim.importers import MissingAssetsError, sdf
+from sensor_sim.errors import SensorSimError
+from sensor_sim.importers import report_missing, sdf
 from sensor_sim.importers.authoring import usd_matrix
 from sensor_sim.importers.locate import Locator
 from sensor_sim.importers.sdf.actors import Actor
@@ -25,7 +24,6 @@ from sensor_sim.ros.gazebo.motion import Motion, Part
 from sensor_sim.ros.gazebo.state import Entity, State
 from sensor_sim.ros.gazebo.transport import Lines, Poses
 from sensor_sim.scene import Scene
-from sensor_sim.uris import OR_SKIP
 
 logger = logging.getLogger(__name__)
 
@@ -51,10 +49,7 @@ class LiveWorld:
         root, locator = Element("sdf"), self._locator()
         SubElement(root, "world", name=name).extend(map(self._state.element, present))
         self.stage = sdf.read_document(root, locator, actors)
-        if (problems := locator.problems()) and not options.skip_missing_assets:
-            raise MissingAssetsError(f"part of Gazebo's world is missing: {listed(problems, os.linesep)} {OR_SKIP}")
-        for problem in problems:
-            logger.warning("%s", problem)
+        report_missing(locator, "Gazebo's world", options.skip_missing_assets)
         paths = sdf.scoped_paths(self.stage.GetDefaultPrim())
         self._models = {entity.id: self._placed(entity, paths, poses) for entity in present}
         for entity, actor in zip((each for each in present if each.tag == "actor"), actors, strict=True):
