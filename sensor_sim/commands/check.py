@@ -154,10 +154,8 @@ def _summary(scene: Scene, warnings: list[str]) -> Iterator[tuple[str, str]]:
         if unlabelled := int(np.count_nonzero((plain & coloured)[rows.surface])):
             yield "Colours", f"{_counted(unlabelled, 'instance')} with no non-visual label, as bright as their colours"
         if scene.atlas and scene.atlas.places:
-            yield (
-                "Textures",
-                f"{_counted(len(scene.atlas.places), 'image')}, {scene.atlas.texels.nbytes / 2**20:.1f} MiB",
-            )
+            size_mib = scene.atlas.texels.nbytes / 2**20
+            yield "Textures", f"{_counted(len(scene.atlas.places), 'image')}, {size_mib:.1f} MiB"
     else:
         warnings.append("the stage has nothing that rays can hit at its start")
     given = [f"{name} {value:g}" for name, value in vars(scene.weather.steady).items() if value != getattr(CLEAR, name)]

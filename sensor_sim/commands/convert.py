@@ -12,7 +12,7 @@ from sensor_sim.errors import SensorSimError
 from sensor_sim.files import replacing
 from sensor_sim.importers import is_world, open_world
 from sensor_sim.presets.authoring import define_sensor
-from sensor_sim.rig.settings import assignments
+from sensor_sim.rig.settings import xacro_words
 from sensor_sim.scene.usd.stage import composition_problems
 from sensor_sim.sensors.attributes import Authored
 from sensor_sim.sensors.model import model_of
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     world, sensor = parser.add_argument_group("for a world"), parser.add_argument_group("for a sensor")
     world.add_argument("--asset-root", action="append", default=[], metavar="[PREFIX=]FOLDER", help="of its assets")
     world.add_argument("--skip-missing-assets", action="store_true", help="leave out the geometry that is not found")
-    world.add_argument("--xacro-arguments", type=assignments, default=(), metavar="'NAME:=VALUE ...'", help="for xacro")
+    world.add_argument("--xacro-arguments", type=xacro_words, default=(), metavar="'NAME:=VALUE ...'", help="for xacro")
     sensor.add_argument("--firetimes", metavar="CSV", type=Path, help="the firetime file of a Hesai angle file")
     sensor.add_argument("--rate", metavar="HZ", type=float, help="scans per second, as a motor's speed sets them")
 

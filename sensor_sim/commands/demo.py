@@ -6,7 +6,7 @@ import logging
 
 from sensor_sim.commands.run import add_node_arguments, start
 from sensor_sim.demo import STREET
-from sensor_sim.viewer import lacks_rerun
+from sensor_sim.viewer import why_no_rerun
 
 logger = logging.getLogger(__name__)
 
@@ -16,6 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if problem := lacks_rerun():
+    if problem := why_no_rerun():
         logger.info("%s", problem)
     return start(arguments, {"clock": "internal", "loop": True, "view": not problem}, {"stage": str(STREET)})

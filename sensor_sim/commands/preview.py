@@ -15,7 +15,7 @@ from sensor_sim.lidar.output.scan import LidarScan
 from sensor_sim.outputs import Scan
 from sensor_sim.viewer import decode
 from sensor_sim.viewer.clouds import Cloud, clouds_of, frame_poses, sensor_poses
-from sensor_sim.viewer.colours import COLOURS, coloured
+from sensor_sim.viewer.colours import COLOURS, with_truth_for
 from sensor_sim.viewer.picture import Picture
 from sensor_sim.viewer.range_image import range_images
 from sensor_sim.wire.messages import Message
@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise SensorSimError(f"the picture {arguments.output} must end in one of {', '.join(SUFFIXES)}")
     if arguments.width > MAX_WIDTH:
         raise SensorSimError(f"--width is {arguments.width}; the limit is {MAX_WIDTH}")
-    offline = OfflineRun(coloured(offline_config(arguments), arguments.colour))
+    offline = OfflineRun(with_truth_for(offline_config(arguments), arguments.colour))
     scans, scene = _first_scans(offline, arguments.start), offline.sim.scene
     clouds = [cloud for key, scan in scans.items() for cloud in _clouds(offline, key, scan, arguments.colour)]
     times_ns = [sum(scan.firing_window_ns) // 2 for scan in scans.values()] or [offline.start_after(arguments.start)]

@@ -18,8 +18,8 @@ from sensor_sim.runner import Runner
 from sensor_sim.runner.replay import is_bag
 from sensor_sim.scene import Scene
 from sensor_sim.sensors.schedule import NS_PER_S
-from sensor_sim.viewer import lacks_rerun
-from sensor_sim.viewer.colours import COLOURS, coloured
+from sensor_sim.viewer import why_no_rerun
+from sensor_sim.viewer.colours import COLOURS, with_truth_for
 
 if TYPE_CHECKING:
     from sensor_sim.viewer.live import LiveView
@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if problem := lacks_rerun():
+    if problem := why_no_rerun():
         raise SensorSimError(problem)
     try:
         where = address(arguments.address or offline_config(arguments).settings.view_address)
@@ -80,7 +80,7 @@ def _show_bag(arguments: argparse.Namespace, path: Path, where: Address) -> None
 def _show_world(arguments: argparse.Namespace, where: Address) -> None:
     from sensor_sim.viewer.live import LiveView
 
-    runner = Runner(coloured(offline_config(arguments), arguments.colour))
+    runner = Runner(with_truth_for(offline_config(arguments), arguments.colour))
     start_ns, end_ns = _span(runner, arguments.start, arguments.duration)
     with closing(LiveView(runner, where, arguments.colour)) as view, suppress(KeyboardInterrupt):
         print(INVITATION.format(view.url), flush=True)

@@ -78,7 +78,7 @@ def body_axes(prim: Usd.Prim) -> Floats:
     return AXES[model_of(authored).read(authored).axes]
 
 
-def on_host(path: str, axes: str, scene: Scene) -> Floats:
+def pose_in_host(path: str, axes: str, scene: Scene) -> Floats:
     """A built-in sensor's pose in the frame of its host."""
     host = scene.stage.GetPrimAtPath(path).GetParent()
     in_world = rigid.compose(scene.poses([str(host.GetPath())], [0]), rigid.pose(body_axes(host)))

@@ -157,9 +157,8 @@ class Rig(Mounting):
 
     def _open_source(self, follow: Follow) -> None:
         if follow.trajectory:
-            self.poses.add_trajectory(
-                follow.key, follow.tf_frame, follow.trajectory, *read_tum(Path(follow.trajectory))
-            )
+            stamps_ns, poses = read_tum(Path(follow.trajectory))
+            self.poses.add_trajectory(follow.key, follow.tf_frame, follow.trajectory, stamps_ns, poses)
         elif follow.topic:
             self.poses.add_source(follow.key, follow.tf_frame, follow.topic)
 

@@ -50,7 +50,7 @@ def layout_names(value: Any) -> tuple[str, ...]:
     return names
 
 
-def assignments(value: Any) -> tuple[str, ...]:
+def xacro_words(value: Any) -> tuple[str, ...]:
     """A list of NAME:=VALUE, or one text of those as on xacro's command line."""
     words = shlex.split(value) if isinstance(value, str) else texts(value)
     if not all(word.find(":=") > 0 for word in words):
@@ -77,7 +77,7 @@ class Options:
     stage_xyz: tuple[float, ...] = setting(ZERO, triple, "The stage's origin in world_frame, in metres")
     stage_rpy: tuple[float, ...] = setting(ZERO, angles, "The stage's orientation in world_frame, in radians")
     robot: str = setting("", text, "A URDF or xacro file, or the topic robot_description")
-    xacro_arguments: tuple[str, ...] = setting((), assignments, "For a robot or a world: each is NAME:=VALUE")
+    xacro_arguments: tuple[str, ...] = setting((), xacro_words, "For a robot or a world: each is NAME:=VALUE")
     joint_states: str = setting("joint_states", topic_name, "The topic that gives the robot's joints where tf does not")
 
     @property

@@ -10,17 +10,15 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 from rclpy.serialization import serialize_message
 
-from sensor_sim.engine import Engine
 from sensor_sim.engine.products import Product
 from sensor_sim.errors import listed
 from sensor_sim.outputs import Frame, StepResult
 from sensor_sim.ros.clocks import Clock, OwnClock
 from sensor_sim.ros.gazebo import GazeboClock
+from sensor_sim.runner import Runner
 from sensor_sim.runner.logs import Throttle
 from sensor_sim.runner.pacer import Pacer
-from sensor_sim.runner.streams import Streams
 from sensor_sim.sensors.schedule import NS_PER_S
-from sensor_sim.wire import Wire
 from sensor_sim.wire.messages import CLOCK, DIAGNOSTICS, Message
 
 logger = logging.getLogger(__name__)
@@ -38,18 +36,18 @@ NO_HITS = "the scan has no points. The log, or `sensor-sim check`, says why"
 class Tally:
     """One product's counts at the last report, and what it has done since."""
 
-    scans: int = 0
+    reported: int = 0  # scans
     skipped: int = 0
     points: int | None = None
-    seen: int = 0  # scans so far
+    scans: int = 0  # so far
     latency_s: float = 0.0  # the longest
     newest: Frame | None = None
 
 
 class Diagnostics:
-    def __init__(self, node: Node, sim: Engine, wire: Wire, clock: Clock, pacer: Pacer, streams: Streams) -> None:
-        self._streams = streams
-        self._node, self._sim, self._wire, self._clock, self._pacer = node, sim, wire, clock, pacer
+    def __init__(self, node: Node, runner: Runner, clock: Clock, pacer: Pacer) -> None:
+        self._node, self._clock, self._pacer = node, clock, pacer
+        self._sim, self._wire, self._streams = runner.sim, runner.wire, runner.streams
         self._tallies: defaultdict[str, Tally] = defaultdict(Tally)
         self._throttle = Throttle(logger)
         self._reported_s, self._reported_ns = time.monotonic(), clock.now_ns
@@ -57,9 +55,9 @@ class Diagnostics:
 
     def count(self, result: StepResult, latency_s: float) -> None:
         for key, output in result.items():
-            if output.frames and self._tallies[key].seen < self._pacer.scans[key]:  # not a partial output
+            if output.frames and self._tallies[key].scans < self._pacer.scans[key]:  # not a partial output
                 tally = self._tallies[key]
-                tally.seen = self._pacer.scans[key]
+                tally.scans = self._pacer.scans[key]
                 tally.latency_s, tally.newest = max(tally.latency_s, latency_s), output.frames[-1]
 
     def report(self, uses_clock_topic: bool) -> Message:
@@ -117,7 +115,7 @@ class Diagnostics:
         name = names.get(product.sensor_paths[0] if product.sensor_paths else "", product.key)
         tally, skipped = self._tallies[product.key], self._pacer.skipped[product.key]
         points = tally.newest.scan.count() if tally.newest else tally.points
-        tally.seen = self._streams.counts.get(product.key, tally.seen)
+        tally.scans = self._streams.counts.get(product.key, tally.scans)
 
         level, text = DiagnosticStatus.WARN, "ok"
         if product.errors:
@@ -135,12 +133,12 @@ class Diagnostics:
         else:
             level = DiagnosticStatus.OK
 
-        self._tallies[product.key] = Tally(tally.seen, skipped, points, tally.seen)
+        self._tallies[product.key] = Tally(tally.scans, skipped, points, tally.scans)
         values = {
             "device": self._sim.backend.name,
-            "rate_hz": f"{(tally.seen - tally.scans) / elapsed_s:.2f}",
+            "rate_hz": f"{(tally.scans - tally.reported) / elapsed_s:.2f}",
             "latency_ms": f"{tally.latency_s * 1e3:.2f}",
-            "scans": str(tally.seen),
+            "scans": str(tally.scans),
             "skipped_scans": str(skipped),
             "points": str(points or 0),
         }

@@ -35,16 +35,16 @@ from sensor_sim.ros.markers import scene_markers
 from sensor_sim.ros.packets import PacedTopics, UdpOutputs
 from sensor_sim.ros.parameters import LiveParameters, declare_settings
 from sensor_sim.ros.poses import SEARCH_S, PoseFeeds
+from sensor_sim.ros.rviz import write_view
 from sensor_sim.ros.topics import Publishers, subscribe
-from sensor_sim.ros.view import write_view
+from sensor_sim.ros.weather_kernels import preparing_weather
 from sensor_sim.runner import RunConfig, Runner
 from sensor_sim.runner.config import merge_parameters, split_ros_arguments
 from sensor_sim.runner.logs import Throttle
 from sensor_sim.runner.pacer import Pacer
-from sensor_sim.runner.weather_kernels import preparing_weather
 from sensor_sim.scene.arrays import Instances
 from sensor_sim.sensors.schedule import NS_PER_S
-from sensor_sim.viewer import lacks_rerun
+from sensor_sim.viewer import why_no_rerun
 from sensor_sim.wire.messages import CLOCK, DIAGNOSTICS, MARKERS, Message, Qos, Topic, clock_message
 from sensor_sim.wire.packets.ouster import PACKET_MESSAGE
 
@@ -127,9 +127,7 @@ class SensorSimNode:
             self._background.enter_context(preparing_weather(self.sim))
         self.pacer, self._streams = Pacer(runner), runner.streams
         self._read_state: object = None  # the time and the poses when readings were last sent
-        self._diagnostics = diagnostics.Diagnostics(
-            self.node, self.sim, self.wire, self.clock, self.pacer, self._streams
-        )
+        self._diagnostics = diagnostics.Diagnostics(self.node, runner, self.clock, self.pacer)
         self._parameters = LiveParameters(self.node, self.sim.scene, self.rig, self.wire.sensors, values, self._retune)
         self._publishers.advertise([*self.wire.topics, DIAGNOSTICS])
         self._markers_due = settings.marker_triangles > 0
@@ -189,7 +187,7 @@ class SensorSimNode:
             self.node.destroy_subscription(subscription)
 
     def _open_view(self) -> None:
-        if problem := lacks_rerun():
+        if problem := why_no_rerun():
             raise SensorSimError(problem)
         from sensor_sim.viewer.live import LiveView
 
@@ -268,7 +266,7 @@ class SensorSimNode:
         result = self.pacer.advance(self.clock.now_ns or 0)
         if result is not None:
             if not self._gazebo:  # where a robot, and its frames, may come at any time
-                self._feeds.settle()
+                self._feeds.drop_unneeded_tf()
             self._udp.send_scans(result)
             self._send_scans(result)
             self._diagnostics.count(result, time.monotonic() - woke_s)
@@ -289,7 +287,7 @@ class SensorSimNode:
     def _wanted(self, topic: Topic) -> bool:
         if (self._recorder and self._recorder.is_open) or topic in self._udp.reading_senders:
             return True
-        return self._publishers.wanted(topic) and not self._bridged.is_left(topic)
+        return self._publishers.wanted(topic) and not self._bridged.is_left_to_other(topic)
 
     def _restart(self, from_ns: int | None, to_ns: int) -> None:
         if from_ns is not None:
@@ -302,7 +300,7 @@ class SensorSimNode:
         for message in (self._view or self.wire).messages(result, self._wanted):
             if message.topic.type == PACKET_MESSAGE and self.settings.clock != "step":
                 paced.append(message)
-            elif not (recorder and self._bridged.is_left(message.topic)):
+            elif not (recorder and self._bridged.is_left_to_other(message.topic)):
                 self._publishers.send(message)
             if recorder:
                 recorder.add(message, result.end_ns - message.time_ns)

@@ -51,7 +51,7 @@ class PoseFeeds:
         if self._tree.frames or rig.options.publish_tf:
             self._tf = subscribe(node, ALL_TF, partial(self._on_tf, TfReader(self._tree, static=False)), raw=True)
 
-    def settle(self) -> None:
+    def drop_unneeded_tf(self) -> None:
         """Call it with each scan. With no frame to follow, /tf was wanted only to learn who has a parent."""
         if self._tf and not (self._tree.frames or self._places_trees):
             self._node.destroy_subscription(self._tf)

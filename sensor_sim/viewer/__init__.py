@@ -11,6 +11,6 @@ from sensor_sim.errors import install_line
 RERUN = "rerun-sdk>=0.47,<0.48"
 
 
-def lacks_rerun() -> str:
+def why_no_rerun() -> str:
     """What to do about it if Rerun is not installed, and else nothing."""
     return "" if find_spec("rerun") else f"the view in a browser needs Rerun: {install_line(RERUN)}"

@@ -37,7 +37,7 @@ class Ramp(NamedTuple):
         return table.astype(np.uint8).take(levels.astype(np.intp), axis=0)
 
 
-def coloured(config: RunConfig, colour: str) -> RunConfig:
+def with_truth_for(config: RunConfig, colour: str) -> RunConfig:
     """A run that traces what its points are to be coloured by."""
     needs_truth = colour in ("class", "velocity")
     return replace(config, parameters={**config.parameters, "ground_truth": True}) if needs_truth else config

@@ -67,9 +67,8 @@ def _fields(type_name: str, data: bytes) -> dict[str, NDArray[Any]]:
         return _columns(rows.ravel(), columns, message.point_step, message.height * message.width)
     if type_name == LASER_SCAN:
         beams = np.arange(len(message.ranges))
-        ranges = np.where(
-            (message.range_min <= message.ranges) & (message.ranges < message.range_max), message.ranges, 0
-        )
+        is_hit = (message.range_min <= message.ranges) & (message.ranges < message.range_max)
+        ranges = np.where(is_hit, message.ranges, 0)
         fields = _cartesian(ranges, message.angle_min + beams * message.angle_increment, 0 * beams)
         fields["time"] = beams * message.time_increment
         return fields | ({"intensity": message.intensities} if len(message.intensities) == len(beams) else {})

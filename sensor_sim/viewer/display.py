@@ -62,12 +62,8 @@ class Display:
         return (positions - (0 if self.origin is None else self.origin)).astype(np.float32)
 
     def cloud(self, name: str, cloud: Cloud) -> None:
-        self._follow(
-            name,
-            cloud.pose,
-            cloud.points[::16],
-            RADAR if cloud.is_radar else LIDAR if "intensity" in cloud.values else OTHER,
-        )
+        rank = RADAR if cloud.is_radar else LIDAR if "intensity" in cloud.values else OTHER
+        self._follow(name, cloud.pose, cloud.points[::16], rank)
         quantity, ramp = quantity_of(cloud, self.colour), None
         if quantity != "class":
             ramp = self._ramps.get((name, quantity)) or ramp_of(quantity, [cloud])

@@ -11,7 +11,7 @@ from sensor_sim.rigid import Floats
 from sensor_sim.runner.pose_messages import TfReader
 from sensor_sim.wire.messages import TF, TF_STATIC
 
-TOLD = "the stage"  # which no frame can be called
+TRUE_STAGE = "the stage"  # the parent of the scan_infos' poses; no tf frame has a space in its name
 
 
 class Frames:
@@ -22,26 +22,26 @@ class Frames:
 
     def __init__(self) -> None:
         self.stage_frame = ""  # once a message has named it
-        self._tf, self._told = PoseTree("world"), PoseTree(TOLD)
+        self._tf, self._true = PoseTree("world"), PoseTree(TRUE_STAGE)
         self.readers = {topic.name: TfReader(self._tf, topic is TF_STATIC) for topic in (TF, TF_STATIC)}
-        self._told_frames: dict[str, None] = {}
+        self._sensor_frames: dict[str, None] = {}
 
     def add_info(self, info: Any) -> None:
         if not info.frame_of_reference:  # its cloud is in the sensor's frame
-            self._told_frames[frame := info.header.frame_id] = None
-            for end in ("start", "end"):
-                stamp_ns, xyz, xyzw = (
-                    getattr(info, f"frame_{end}_{x}") for x in ("time_stamp_ns", "pos_m", "orientation")
-                )
-                self._told.add_transform(TOLD, frame, stamp_ns, xyz.tolist(), xyzw.tolist())
+            self._sensor_frames[frame := info.header.frame_id] = None
+            for stamp_ns, xyz, xyzw in (
+                (info.frame_start_time_stamp_ns, info.frame_start_pos_m, info.frame_start_orientation),
+                (info.frame_end_time_stamp_ns, info.frame_end_pos_m, info.frame_end_orientation),
+            ):
+                self._true.add_transform(TRUE_STAGE, frame, stamp_ns, xyz.tolist(), xyzw.tolist())
 
     def poses(self, frame: str, times_ns: np.ndarray) -> Floats:
         """A frame's poses [times, 3, 4] on the stage."""
         tf = self._tf
         root, in_root = tf.ancestry(frame)[-1], tf.in_root(frame, times_ns)
         stage = self.stage_frame or (STAGE_FRAME if tf.parent_of(STAGE_FRAME) else tf.world_frame)
-        for known in (stage, frame, *self._told_frames):
-            if (known == stage or known in self._told_frames) and tf.ancestry(known)[-1] == root:
+        for known in (stage, frame, *self._sensor_frames):
+            if (known == stage or known in self._sensor_frames) and tf.ancestry(known)[-1] == root:
                 relative = rigid.compose(rigid.invert(tf.in_root(known, times_ns)), in_root)
-                return rigid.compose(self._told.in_root(known, times_ns), relative)
+                return rigid.compose(self._true.in_root(known, times_ns), relative)
         return in_root

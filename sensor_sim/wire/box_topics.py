@@ -102,9 +102,7 @@ def detections(boxes: Table, classes: Sequence[str], time_ns: int, frame_id: str
     body.put(4, bytes(head))
     body.put(4, struct.pack("<I", count))
     head.put(4, struct.pack("<I", 1))
-    for instance_id, class_id, row in zip(
-        boxes["instance_id"].tolist(), boxes["class_id"].tolist(), numbers, strict=True
-    ):
+    for (instance_id, class_id), row in zip(boxes[["instance_id", "class_id"]].tolist(), numbers, strict=True):
         body.put(4, bytes(head))
         body.text(classes[class_id])
         body.put(8, row.tobytes())

@@ -1,6 +1,6 @@
 """What the layouts of cameras share: optical frames, and images as messages."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, ClassVar
@@ -15,7 +15,7 @@ from sensor_sim.camera.scan import CameraScan
 from sensor_sim.camera.stereo import MEASURED_DEPTH
 from sensor_sim.engine.products import Product
 from sensor_sim.sensors.model import Modality
-from sensor_sim.wire.encoder import Encoder, Messages, TopicBinding
+from sensor_sim.wire.encoder import Encoder, TopicBinding
 from sensor_sim.wire.messages import STAMPED, Spliced, header, serialize, stamped, with_elements
 
 IMAGE = "sensor_msgs/msg/Image"
@@ -46,29 +46,6 @@ class CameraEncoder(Encoder[CameraScan]):
         stem = binding.frame_id.removesuffix("_link").removesuffix("_frame").removesuffix(f"_{stream}")
         level, optical = f"{stem}_{stream}_frame", f"{stem}_{stream}_optical_frame"
         return binding._replace(frame_id=optical, pose=OPTICAL_POSE, via="" if level == binding.frame_id else level)
-
-
-class ImageEncoder(CameraEncoder):
-    message_type = IMAGE
-    encoding: ClassVar[str]
-    source: ClassVar[str] = ""  # the image that it holds, unless that is the depth
-
-    @property
-    def sources(self) -> tuple[str, ...]:
-        return (self.source or self.profile.depth.source,)
-
-    def pixels(self, scan: CameraScan) -> NDArray[Any]:
-        """The whole image on the host, as [height, width, parts] in the layout's encoding."""
-        (name,) = self.sources
-        tensors = scan.image(name).on_host()
-        return np.asarray(tensors.export(name).data)  # through a buffer, so that each slice keeps it out of the pool
-
-    def messages(self, scan: CameraScan, bindings: Sequence[TopicBinding]) -> Messages:
-        whole = self.pixels(scan)
-        for each in bindings:
-            own = np.ascontiguousarray(whole[scan.profile.window(each.tile or 0)])
-            yield each.topic, image_message(scan.timestamp_ns, each.frame_id, self.encoding, own)
-        return None
 
 
 def image_message(stamp_ns: int, frame_id: str, encoding: str, pixels: NDArray[Any]) -> Spliced:

@@ -106,7 +106,7 @@ class Planner:
             encoders.append(self._native(product, var, [binding]))
         return Plan(product, frames, self._cloud_frame(product), self._info(product), encoders, host_frame)
 
-    def telltale(self, product: Product) -> Topic:
+    def presence_topic(self, product: Product) -> Topic:
         """A topic that any node that runs the product has."""
         return self._info(product) or next(iter(self._topics(product, product.sensor_paths[0]).values()))
 
@@ -194,10 +194,8 @@ class Planner:
 
     def _layouts(self, product: Product, path: str) -> list[type[Encoder]]:
         known = LAYOUTS[_modality(product)]
-        names = (
-            self._rig.settings(self._names[path]).layout
-            or self._rig.settings(self._names[product.sensor_paths[0]]).layout
-        )
+        lead = product.sensor_paths[0]
+        names = self._rig.settings(self._names[path]).layout or self._rig.settings(self._names[lead]).layout
         if not names:
             assert product.accepted is not None
             own = OWN_TABLE.read(product.accepted)

@@ -11,7 +11,7 @@ from pxr import Sdf, UsdGeom
 from sensor_sim import rigid
 from sensor_sim.errors import SensorSimError
 from sensor_sim.rig import Rig
-from sensor_sim.rig.mounts import body_axes, on_host
+from sensor_sim.rig.mounts import body_axes, pose_in_host
 from sensor_sim.rigid import Floats
 from sensor_sim.scene import Scene
 from sensor_sim.sensors.reference import FrameOfReference, Mount
@@ -57,7 +57,7 @@ def links_of(plan: Plan, rig: Rig, scene: Scene) -> Iterator[Links]:
     groups: dict[tuple[str | None, bool], dict[str, str]] = {}
     for path, frame in zip(plan.product.sensor_paths, plan.frames, strict=True):
         if plan.host_frame:
-            yield _fixed(plan.host_frame, frame, on_host(path, profile.axes, scene))
+            yield _fixed(plan.host_frame, frame, pose_in_host(path, profile.axes, scene))
         else:
             groups.setdefault(_anchor(path, rig, scene), {})[path] = frame
     for (body, static), frames in groups.items():

@@ -218,5 +218,5 @@ class Wire:
                 continue
             if key in self._catalog.plans:
                 yield product, True
-            elif is_shared and self.count_publishers(self._catalog.planner.telltale(product)):
+            elif is_shared and self.count_publishers(self._catalog.planner.presence_topic(product)):
                 yield product, False

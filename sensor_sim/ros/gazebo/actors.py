@@ -42,7 +42,7 @@ class ActorPoses:
                 self._actors.setdefault(int(key), {}).update((name, b64decode(text)) for name, text in data.items())
 
 
-class Playback:
+class ActorKeyframes:
     """Keeps the actors keyframed ahead of the clock, since their scripts need never end together."""
 
     def __init__(self) -> None:

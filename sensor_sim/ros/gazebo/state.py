@@ -75,11 +75,8 @@ class State:
         element = parse_xml(entity.sdf, entity.name).find(entity.tag) if entity.sdf else self._generated_element(entity)
         if element is None:
             raise SensorSimError(f"Gazebo does not tell the SDF of the {entity.tag} '{entity.name}'")
-        if (
-            entity.tag == "actor"
-            and entity.id in self._children
-            and (whole := self._generated_element(entity)) is not None
-        ):
+        has_links = entity.tag == "actor" and entity.id in self._children  # which its message leaves out
+        if has_links and (whole := self._generated_element(entity)) is not None:
             element.extend(whole.iterfind("link"))
         element.set("name", entity.name)
         element.attrib.pop("placement_frame", None)

@@ -19,7 +19,7 @@ from sensor_sim.importers.locate import Locator
 from sensor_sim.importers.sdf.actors import Actor
 from sensor_sim.rig import Options, Rig
 from sensor_sim.rigid import Floats
-from sensor_sim.ros.gazebo.actors import ActorPoses, Playback
+from sensor_sim.ros.gazebo.actors import ActorKeyframes, ActorPoses
 from sensor_sim.ros.gazebo.motion import Motion, Part
 from sensor_sim.ros.gazebo.state import Entity, State
 from sensor_sim.ros.gazebo.transport import Lines, Poses
@@ -42,7 +42,7 @@ class LiveWorld:
         changes.clear()
         self._name, self._options, self._changes, self._state = name, options, changes, State(name)
         self._unanswered_s = math.inf  # when Gazebo last failed to tell its state, unless it has since
-        self._actor_poses, self._playback, actors = ActorPoses(changes), Playback(), list[Actor]()
+        self._actor_poses, self._keyframes, actors = ActorPoses(changes), ActorKeyframes(), list[Actor]()
         self._actor_poses.restart(self._state)
         self._poses = poses = self._actor_poses.added_to(poses, 0)
         present = self._present(poses)
@@ -53,7 +53,7 @@ class LiveWorld:
         paths = sdf.scoped_paths(self.stage.GetDefaultPrim())
         self._models = {entity.id: self._placed(entity, paths, poses) for entity in present}
         for entity, actor in zip((each for each in present if each.tag == "actor"), actors, strict=True):
-            self._playback.add(entity.id, [actor], poses.stamp_ns)
+            self._keyframes.add(entity.id, [actor], poses.stamp_ns)
 
     def attach(self, scene: Scene, rig: Rig, editing: Editing) -> None:
         self._scene, self._rig, self._editing, self._motion = scene, rig, editing, Motion(scene)
@@ -77,7 +77,7 @@ class LiveWorld:
         if is_reset:
             self._motion.rewind(poses)
         self._motion.record(poses)
-        self._playback.advance(poses.stamp_ns)
+        self._keyframes.advance(poses.stamp_ns)
         self._poses = poses
         return is_edited
 
@@ -134,7 +134,7 @@ class LiveWorld:
             element, actors = self._state.element(entity), list[Actor]()
             prim = sdf.add_model(self.stage.GetDefaultPrim(), element, locator, self._name, actors)
             assert prim
-            self._playback.add(entity.id, actors, poses.stamp_ns)
+            self._keyframes.add(entity.id, actors, poses.stamp_ns)
             self._models[entity.id] = self._placed(entity, sdf.scoped_paths(prim), poses)
             self._rig.adopt(prim)
             logger.info("added the %s '%s'", entity.tag, entity.name)
@@ -146,7 +146,7 @@ class LiveWorld:
     def _remove(self, number: int) -> None:
         model = self._models.pop(number)
         self._motion.remove(model.parts)
-        self._playback.remove(number)
+        self._keyframes.remove(number)
         if model.parts:
             for layer in (self.stage.GetSessionLayer(), self.stage.GetRootLayer()):  # the rig edits the first
                 with Usd.EditContext(self.stage, layer):

@@ -1,8 +1,8 @@
 """A camera's depth (REP 118), colour and labels as Images, and its lens as a CameraInfo."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,8 @@ from sensor_sim.camera.scan import CameraScan
 from sensor_sim.compute import Input, Value, i32, minimum, rint, select
 from sensor_sim.engine.products import Product
 from sensor_sim.errors import SensorSimError
-from sensor_sim.wire.encoder import Encoder, TopicBinding
-from sensor_sim.wire.images import CameraEncoder, ImageEncoder, asks_for, has_depth, is_pinned
+from sensor_sim.wire.encoder import Encoder, Messages, TopicBinding
+from sensor_sim.wire.images import IMAGE, CameraEncoder, asks_for, has_depth, image_message, is_pinned
 from sensor_sim.wire.messages import STAMPED, build, header, serialize, stamped
 from sensor_sim.wire.point import PackJob, Point
 from sensor_sim.wire.records import Column, PointFormat
@@ -42,6 +42,29 @@ def _rgb_word(word: int) -> Column:
         return (first & 0xFFFFFF) >> 8 * word | second << 24 - 8 * word
 
     return Column(str(word), np.uint32, 4 * word, value)
+
+
+class ImageEncoder(CameraEncoder):
+    message_type = IMAGE
+    encoding: ClassVar[str]
+    source: ClassVar[str] = ""  # the image that it holds, unless that is the depth
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return (self.source or self.profile.depth.source,)
+
+    def pixels(self, scan: CameraScan) -> NDArray[Any]:
+        """The whole image on the host, as [height, width, parts] in the layout's encoding."""
+        (name,) = self.sources
+        tensors = scan.image(name).on_host()
+        return np.asarray(tensors.export(name).data)  # through a buffer, so that each slice keeps it out of the pool
+
+    def messages(self, scan: CameraScan, bindings: Sequence[TopicBinding]) -> Messages:
+        whole = self.pixels(scan)
+        for each in bindings:
+            own = np.ascontiguousarray(whole[scan.profile.window(each.tile or 0)])
+            yield each.topic, image_message(scan.timestamp_ns, each.frame_id, self.encoding, own)
+        return None
 
 
 class DepthEncoder(ImageEncoder):

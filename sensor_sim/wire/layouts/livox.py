@@ -29,13 +29,9 @@ class LivoxEncoder(StampedEncoder):
     def _lines(self) -> beams.Numbers:
         """Channels take the unit's lines in turn. An unknown unit with more channels than any Livox is a Mid-360."""
         ranks, name = beams.channel_ranks(self.profile.lasers), name_of(self.product)
-        named = (
-            model
-            for key, model in MODELS.items()
-            if re.search(rf"(?<![a-z]){key.replace('-', '.?')}(?![a-z0-9])", name, re.I)
-        )
-        if model := next(named, None):
-            return ranks % model.lasers
+        for key, model in MODELS.items():
+            if re.search(rf"(?<![a-z]){key.replace('-', '.?')}(?![a-z0-9])", name, re.I):
+                return ranks % model.lasers
         return ranks if ranks.max() < max(each.lasers for each in MODELS.values()) else ranks % MODELS["Mid-360"].lasers
 
 

@@ -11,17 +11,7 @@ from sensor_sim.imu.profile import STANDARD_GRAVITY_MPS2
 from sensor_sim.imu.scan import ImuScan
 from sensor_sim.rigid import Floats
 from sensor_sim.wire.messages import CDR_START, FOREIGN_TYPES
-from sensor_sim.wire.packets.parts import (
-    Bits,
-    Counter,
-    Part,
-    Pixel,
-    Pixels,
-    Quantity,
-    Source,
-    constant,
-    size_of,
-)
+from sensor_sim.wire.packets.parts import Bits, Counter, Part, Pixel, Pixels, Quantity, Source, constant, size_of
 from sensor_sim.wire.packets.unit import Envelope, Protocol, Unit
 
 PACKET_MESSAGE = "ouster_sensor_msgs/msg/PacketMsg"

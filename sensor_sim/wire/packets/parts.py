@@ -100,9 +100,8 @@ def hundredths_of_a_degree(firing: int) -> Counter:
 
 def range_and_reflectivity(echo: int, size: int = 3) -> Pixel:
     """The pixel of a Velodyne or a Hesai."""
-    range_, reflectivity = (
-        (Quantity.RANGE2, Quantity.REFLECTIVITY2) if echo else (Quantity.RANGE, Quantity.REFLECTIVITY)
-    )
+    range_ = Quantity.RANGE2 if echo else Quantity.RANGE
+    reflectivity = Quantity.REFLECTIVITY2 if echo else Quantity.REFLECTIVITY
     return Pixel(size, (Bits(range_, 0, 16), Bits(reflectivity, 16, 8)))
 
 

@@ -7,14 +7,7 @@ import yaml
 from numpy.typing import NDArray
 
 from sensor_sim.wire.messages import FOREIGN_TYPES
-from sensor_sim.wire.packets.parts import (
-    Clock,
-    Part,
-    Pixels,
-    hundredths_of_a_degree,
-    range_and_reflectivity,
-    size_of,
-)
+from sensor_sim.wire.packets.parts import Clock, Part, Pixels, hundredths_of_a_degree, range_and_reflectivity, size_of
 from sensor_sim.wire.packets.unit import Envelope, Protocol, Unit
 
 FOREIGN_TYPES |= {

@@ -10,7 +10,7 @@ from sensor_sim.engine.products import Product
 from sensor_sim.errors import SensorSimError, listed
 from sensor_sim.registry import IMU_TYPE
 from sensor_sim.rig import Rig
-from sensor_sim.rig.mounts import on_host
+from sensor_sim.rig.mounts import pose_in_host
 from sensor_sim.rig.names import host_of
 from sensor_sim.rig.values import fill, one_of, setting, text
 from sensor_sim.scene import Scene
@@ -64,7 +64,7 @@ def open_stream(packer: Packer, scene: Scene, product: Product, options: PacketO
         path = product.sensor_paths[0]
         imu = built_in_imu(scene, path)
         axes = read_axes(Authored.of(scene.stage.GetPrimAtPath(imu)), "iso") if imu else ""
-        imu_pose = on_host(imu, axes, scene) if imu else rigid.IDENTITY
+        imu_pose = pose_in_host(imu, axes, scene) if imu else rigid.IDENTITY
         protocol = ouster.protocol(unit, options.udp_profile_lidar, path, imu_pose)
     else:
         protocol = hesai.protocol(unit, options.packet_messages) if vendor == "hesai" else velodyne.protocol(unit)
