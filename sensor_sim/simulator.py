@@ -34,7 +34,7 @@ _KEY_MIXER = np.uint64(0xD1342543DE82EF95)  # spreads the sensors' numbers over 
 
 
 class Simulator(Engine):
-    """Runs the lidars and radars of a world: those of its stage, of a rig, and of `add_sensors`.
+    """Runs the sensors of a world: those of its stage, of a rig, and of `add_sensors`.
 
     `stage` is a world's file, a `Usd.Stage`, or None for an empty world. `rig` is a parameter file or a dict, whose
     settings hold unless they are given here. The other arguments are those of `Engine` and `open_world`.

@@ -181,7 +181,7 @@ def _sensors(scene: Scene, product: Product, rig: Rig, time_ns: int) -> Iterator
 
 
 def _heading(pose: Floats) -> str:
-    """Of a frame with X forward and Z up."""
+    """Where a pose looks, in words. Its X is forward and its Z up."""
     forward = pose[:, 0]
     if abs(forward[2]) > 0.9999:
         return f"looking straight {'up' if forward[2] > 0 else 'down'}"

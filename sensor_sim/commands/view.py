@@ -107,7 +107,7 @@ def _span(runner: Runner, start_s: float, duration_s: float | None) -> tuple[int
 
 
 def _play(runner: Runner, view: "LiveView", start_ns: int, end_ns: int) -> None:
-    """At `real_time_factor`, or as near as the machine comes."""
+    """Steps and shows the run at `real_time_factor`, or as near to it as the machine comes."""
     sim, factor, due_s = runner.sim, runner.settings.real_time_factor, time.monotonic()
     sim.seek_ns(start_ns)
     while sim.time_ns < end_ns:

@@ -124,7 +124,7 @@ def _world_path(source: str, locator: Locator) -> Path:
 
 
 def _root_element(path: Path) -> str:
-    """Found with no parser, so that a broken file still reaches the importer that can say what is wrong with it."""
+    """The first tag, found with no parser, so that a broken file still reaches the importer that can explain it."""
     tags = (match[1] for match in re.finditer(rb"<!--.*?(?:-->|\Z)|<([A-Za-z][\w.-]*)", _head(path), re.DOTALL))
     return f"<{next(filter(None, tags), b'').decode()}>"
 

@@ -95,19 +95,19 @@ class Author:
     def cylinder(
         self, parent: Prim, name: str, radius: float, length: float, pose: Floats = IDENTITY, look: Look | None = None
     ) -> Prim:
-        """Centred, and along z."""
+        """A centred cylinder along z."""
         return self._shape(parent, name, "Cylinder", pose, look, radius=radius, height=length)
 
     def capsule(
         self, parent: Prim, name: str, radius: float, length: float, pose: Floats = IDENTITY, look: Look | None = None
     ) -> Prim:
-        """Centred, and along z. The length leaves out the caps."""
+        """A centred capsule along z. The length leaves out the caps."""
         return self._shape(parent, name, "Capsule", pose, look, radius=radius, height=length)
 
     def cone(
         self, parent: Prim, name: str, radius: float, length: float, pose: Floats = IDENTITY, look: Look | None = None
     ) -> Prim:
-        """Its tip is at z = length / 2, and its base at -length / 2."""
+        """A cone with its tip at z = length / 2, and its base at -length / 2."""
         return self._shape(parent, name, "Cone", pose, look, radius=radius, height=length)
 
     def plane(

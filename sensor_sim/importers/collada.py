@@ -155,7 +155,7 @@ def _triangles(faces: collada.primitive.Primitive) -> Geometry:
 
 
 def _opacity(effect: Element) -> float:
-    """By COLLADA's rule. Exporters that invert it would make solid things vanish, so none at all counts as opaque."""
+    """An effect's opacity. Some exporters invert it, which would make solid things vanish, so 0 counts as 1."""
     transparent = effect.find(".//transparent[color]")
     if transparent is None:
         return 1.0

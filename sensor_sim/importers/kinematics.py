@@ -19,7 +19,7 @@ _TYPES = *MOVING, "fixed", "floating", "planar"
 
 @dataclass(frozen=True, eq=False)
 class Joint:
-    """Its position is `multiplier` times that of the joint `source`, plus `offset`. Most are their own source."""
+    """A joint whose position is `multiplier` times that of `source`, plus `offset`. Most are their own source."""
 
     type: str
     parent: str

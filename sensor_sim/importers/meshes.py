@@ -89,7 +89,7 @@ class _Beside:
         self.looks: dict[str, Look] = {}  # by the names that trimesh is shown
 
     def find(self, name: str) -> Path | None:
-        """As written, or else where Gazebo looks: an exporter often leaves a path of its own machine."""
+        """A file at its written path, or else where Gazebo looks: exporters often leave their own machine's path."""
         written = Path(unquote(name.strip()).removeprefix("file://").replace("\\", "/"))
         places = name, written, written.name, f"../materials/textures/{written.name}"
         return next(filter(os.path.isfile, (self._folder / place for place in places)), None)
@@ -188,7 +188,7 @@ def _look(mesh: "trimesh.Trimesh", beside: _Beside) -> Look | None:
 def _coloured(
     geometry: Geometry, mesh: "trimesh.Trimesh", look: Look | None, is_gltf: bool
 ) -> tuple[Geometry, Look | None]:
-    """With the colours of its points or faces, unless it has a texture. glTF's multiply its material's."""
+    """Adds an untextured mesh's vertex or face colours. In glTF they multiply the material's."""
     import trimesh
 
     visual = mesh.visual

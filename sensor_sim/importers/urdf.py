@@ -103,7 +103,7 @@ class _Visuals:
 
 
 def _submeshes(path: Path) -> list[Submesh]:
-    """As rviz has them: it turns glTF upright, and passes over the up axis of COLLADA."""
+    """A file's submeshes as rviz places them: it turns glTF upright, and ignores COLLADA's up axis."""
     mesh = read_mesh(path)
     return mesh.upright() if path.suffix.lower() in GLTF_SUFFIXES else mesh.submeshes
 

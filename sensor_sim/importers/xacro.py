@@ -26,7 +26,7 @@ def expanded(root: Element, file: Path, locator: Locator) -> Element:
     evaluate, count = xacro.eval_all, itertools.count()
 
     def find(package: str) -> str:
-        """One that is missing matters only if geometry is in it, and not if it holds a controller's settings."""
+        """A package's folder, or else its URI: a missing package matters only if geometry is in it."""
         return str(locator.find(f"package://{package}", file.parent) or f"package://{package}")
 
     def counted(node: minidom.Element, macros: object, symbols: object) -> None:

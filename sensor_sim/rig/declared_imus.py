@@ -13,13 +13,13 @@ _ISAAC_HZ = 60  # of its usual physics, for a sensor that has no period
 
 
 def declared_imus(root: Usd.Prim) -> dict[str, str]:
-    """The names of those at or beneath a prim, by path."""
+    """The names of the declared IMUs at or beneath a prim, by path."""
     prims = Usd.PrimRange(root, Usd.TraverseInstanceProxies())
     return distinct_names(str(prim.GetPath()) for prim in prims if prim.GetTypeName() in (GAZEBO_IMU, ISAAC_IMU))
 
 
 def start_imus(root: Usd.Prim, names: Collection[str]) -> dict[str, str]:
-    """Makes sensors, at the edit target, of those with these names. Returns their names by path."""
+    """Makes sensors, at the edit target, of the declared IMUs with these names. Returns their names by path."""
     chosen = {path: name for path, name in declared_imus(root).items() if name in names} if names else {}
     for path in chosen:
         prim = editable(root.GetStage().GetPrimAtPath(path))

@@ -102,7 +102,7 @@ def place(prim: Usd.Prim, mount: Floats, model: str) -> None:
 
 
 def _asset_axes(model: str) -> Floats:
-    """From an asset's own units and up axis, where it states them, to metres with Z up."""
+    """The matrix from an asset's own units and up axis, where it states them, to metres with Z up."""
     if Path(model).suffix.lower() not in USD_SUFFIXES:
         return np.eye(3)
     asset = open_stage(model)

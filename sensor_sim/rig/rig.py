@@ -139,7 +139,7 @@ class Rig(Mounting):
         return self._sim, paths[name]
 
     def _bodies(self, stage: Usd.Stage) -> list[Follow]:
-        """The robot's root; or what the rig mounts sensors on; or, else the stage's sensors, cameras last."""
+        """What a trajectory could move: the robot, else what carries the rig's sensors, else the stage's sensors."""
         if self.robot:
             return [] if self.robot.root == self.options.world_frame else [Follow(self.robot.root)]
         mounted = {name: settings for name, settings in self.sensors.items() if settings.model}

@@ -16,7 +16,7 @@ _ROUNDS = 4
 
 
 class Spline:
-    """It goes through stamped poses [samples, 7]. `breaks` marks the stretches between them that are no part of it.
+    """A path through stamped poses [samples, 7]. `breaks` marks the stretches between them that it leaves out.
 
     The rounding of close samples would read as a violent shaking. So it takes only some, and then each other one that
     it misses by more than rounding explains.

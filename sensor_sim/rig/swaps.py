@@ -36,7 +36,7 @@ def can_replace(model: str, declared: Usd.Prim) -> bool:
 
 
 def mount_of(declared: Usd.Prim) -> Floats:
-    """Its pose on its link, as `mounts.place` takes it."""
+    """A declared sensor's pose on its link, as `mounts.place` takes it."""
     local = np.array(UsdGeom.Xformable(declared).GetLocalTransformation()).T[:3]
     return rigid.compose(rigid.pose(body_axes(declared.GetParent()).T), local)
 
@@ -70,7 +70,7 @@ def replace_sensor(declared: Usd.Prim, sensor: Usd.Prim, name: str, layouts: tup
 
 
 def _solids_around(declared: Usd.Prim) -> list[Sdf.Path]:
-    """Those of its own model that it is inside. It sees out of them, and a real sensor would not."""
+    """The solids of its own model that a declared sensor is inside. It sees out of them, and a real one would not."""
     transforms, model = UsdGeom.XformCache(), declared.GetPrimAtPath(declared.GetPath().GetPrefixes()[:2][-1])
     origin = UsdGeom.Xformable(declared).GetLocalTransformation().Transform(Gf.Vec3d(0))
     origin = transforms.GetLocalToWorldTransform(declared.GetParent()).Transform(origin)

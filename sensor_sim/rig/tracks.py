@@ -221,7 +221,7 @@ class Tracks:
         return slots[breaks]
 
     def _speeds_mps(self, slots: Ints) -> Floats:
-        """From each slot's sample to the next."""
+        """The speed from each slot's sample to the next."""
         return 1e9 * np.linalg.norm(self.poses[slots + 1, :3] - self.poses[slots, :3], axis=1) / self.lengths_ns(slots)
 
     def _slots_at(self, rows: Ints, times_ns: Ints) -> Ints:

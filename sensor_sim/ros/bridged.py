@@ -25,7 +25,7 @@ class Bridged:
         self.refresh()
 
     def refresh(self) -> None:
-        """Call it when sensors have come or gone."""
+        """Finds the declared cameras' topics again, after sensors have come or gone."""
         cameras = (each for each in self._wire.outputs if each.modality == Modality.CAMERA)
         self._camera_topics = {
             each.topic for each in cameras if is_declared(self._stage.GetPrimAtPath(each.sensor_path))

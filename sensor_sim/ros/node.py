@@ -123,7 +123,7 @@ class SensorSimNode:
         self.wire.count_publishers = lambda topic: self.node.count_publishers(self.node.resolve_topic_name(topic.name))
         if not settings.owns_clock or self._udp.is_open:  # another's clock or driver would not wait for the compiler
             self.sim.prepare_obstructions()
-        if settings.clock != "step":  # where nothing runs meanwhile
+        if settings.clock != "step":  # a stepped clock can wait for the compiler
             self._background.enter_context(preparing_weather(self.sim))
         self.pacer, self._streams = Pacer(runner), runner.streams
         self._read_state: object = None  # the time and the poses when readings were last sent
@@ -195,7 +195,7 @@ class SensorSimNode:
         self._background.callback(self._view.close)
 
     def _open_inputs(self) -> None:
-        """This comes last, so that a start that fails leaves no bag in the way of the next."""
+        """Opens the bag and subscribes. It comes last, so that a failed start leaves no bag in the way of the next."""
         if self.settings.record:
             from sensor_sim.ros.recorder import Recorder  # the bag library takes a tenth of the start
 
@@ -211,7 +211,7 @@ class SensorSimNode:
         clock, pacer = self.clock, self.pacer
         before_ns = clock.now_ns
         due_ns = pacer.due_ns
-        if due_ns == math.inf and self.sim.streams:  # with no scan to hurry to, a clock that runs flat out would not
+        if due_ns == math.inf and self.sim.streams:  # else IMUs alone would run flat out at only real time
             due_ns = (before_ns or 0) + round(TICK_S * NS_PER_S)
         sleep_s = clock.tick(due_ns, pacer.grace_ns)
         if isinstance(clock, WallClock) and (reading_ns := self._streams.due_ns - (clock.now_ns or 0)) > 0:
@@ -265,7 +265,7 @@ class SensorSimNode:
             self.clock.jump = None
         result = self.pacer.advance(self.clock.now_ns or 0)
         if result is not None:
-            if not self._gazebo:  # where a robot, and its frames, may come at any time
+            if not self._gazebo:  # Gazebo may spawn a robot, with its frames, at any time
                 self._feeds.drop_unneeded_tf()
             self._udp.send_scans(result)
             self._send_scans(result)

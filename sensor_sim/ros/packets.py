@@ -50,7 +50,7 @@ class UdpOutputs:
         return bool(self._outputs)
 
     def open(self) -> None:
-        """Call it at the start, and when sensors come. Raises SensorSimError for an address that cannot be used."""
+        """Opens a sender for each sensor that lacks one. Raises SensorSimError for an address that cannot be used."""
         names = self._wire.names
         encoders = [(key, each) for key in self._sim.products for each in self._wire.encoders(key)]
         for key, encoder in encoders:

@@ -52,7 +52,7 @@ class PoseFeeds:
             self._tf = subscribe(node, ALL_TF, partial(self._on_tf, TfReader(self._tree, static=False)), raw=True)
 
     def drop_unneeded_tf(self) -> None:
-        """Call it with each scan. With no frame to follow, /tf was wanted only to learn who has a parent."""
+        """Unsubscribes from /tf if no frame is followed: then it only had to tell the first scan who has a parent."""
         if self._tf and not (self._tree.frames or self._places_trees):
             self._node.destroy_subscription(self._tf)
             self._tf = None

@@ -101,7 +101,7 @@ class Publishers:
                 self._confirm(publisher, message)
 
     def _confirm(self, publisher: Any, message: Message) -> None:
-        """Seldom, because Fast DDS asks for the acknowledgement of small messages only every 3 s."""
+        """Waits for acknowledgements once the history is full. Fast DDS asks for those of small messages every 3 s."""
         count, size_bytes = self._unconfirmed.pop(message.topic, (0, 0))
         count, size_bytes = count + 1, size_bytes + len(message.data)
         if count < publisher.qos_profile.depth and size_bytes < LOSSLESS_BYTES:

@@ -15,7 +15,7 @@ from sensor_sim.rig.tracks import ALWAYS_NS, Mask
 
 
 class PoseNeeds:
-    """Its masks are over `rig.poses.frames`."""
+    """The followed frames that each product needs, as masks over `rig.poses.frames`."""
 
     def __init__(self, engine: Engine, rig: Rig) -> None:
         self._poses = rig.poses
@@ -44,7 +44,7 @@ class PoseNeeds:
         return {key: (int(first), int(last)) for key, (first, last) in spans.items() if ALWAYS_NS < first <= last}
 
     def span_ns(self) -> Window | None:
-        """From the first to the last pose of any sensor or, if none of them moves, of any followed frame."""
+        """The span from the first to the last pose of any sensor or, if none of them moves, of any followed frame."""
         of_frames = zip(*(each.tolist() for each in self._poses.bounds_ns()), strict=True)
         spans = list(self.posed_spans_ns().values()) or [each for each in of_frames if ALWAYS_NS < each[0] <= each[1]]
         return (min(first for first, _ in spans), max(last for _, last in spans)) if spans else None

@@ -32,7 +32,7 @@ class Runner:
     """Loads the stage, mounts the rig, compiles the kernels and plans the topics, or raises the reason why not."""
 
     def __init__(self, config: RunConfig, stage: Usd.Stage | None = None, starts_early: bool = False) -> None:
-        """`stage` stands in for the one that the settings name. `starts_early` is as the engine's."""
+        """`stage` stands in for the one that the settings name. `starts_early` waits for only one sensor's kernels."""
         self.config, self.settings, self.rig = config, config.settings, Rig(config.parameters)
         self.rig.description = config.description
         self.rig.awaits_sensors = stage is not None  # a stage that is handed in is live

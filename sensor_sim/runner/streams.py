@@ -53,7 +53,7 @@ class Streams:
         return self._poses.explain((reached_ns, now_ns), self._needs.carriers(key))
 
     def messages(self, now_ns: int, wanted: Wanted, ahead_ns: int = 0, max_lag_ns: float = math.inf) -> list[Message]:
-        """Those up to a time that have not been given, in order. Readings older than `max_lag_ns` are skipped.
+        """The messages up to a time that have not been given, in order. Readings older than `max_lag_ns` are skipped.
 
         It reads up to `ahead_ns` further where it has the poses, as many readings cost little more than one.
         """

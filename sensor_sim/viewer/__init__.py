@@ -12,5 +12,5 @@ RERUN = "rerun-sdk>=0.47,<0.48"
 
 
 def why_no_rerun() -> str:
-    """What to do about it if Rerun is not installed, and else nothing."""
+    """A message that says how to install Rerun; empty if it is installed."""
     return "" if find_spec("rerun") else f"the view in a browser needs Rerun: {install_line(RERUN)}"

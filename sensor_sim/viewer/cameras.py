@@ -29,7 +29,7 @@ class Camera(NamedTuple):
 
 
 def behind(clouds: Sequence[Cloud], aspect: float) -> Camera:
-    """Just far enough to show the sensors and all but the most outlying points."""
+    """A camera just far enough behind to show the sensors and all but the most outlying points."""
     forward, origin = clouds[0].pose[:, 0], clouds[0].pose[:, 3]
     turn = rigid.from_xyz_rpy(origin, (0, PITCH_RAD, np.arctan2(forward[1], forward[0]) + YAW_RAD))[:, :3]
     points = (_positions(clouds) - origin) @ turn
@@ -47,7 +47,7 @@ def above(clouds: Sequence[Cloud], aspect: float) -> Camera:
 
 
 def _positions(clouds: Sequence[Cloud]) -> Floats:
-    """Of the sensors, and then of their points."""
+    """The sensors' positions, and then their points."""
     return np.vstack([*(cloud.pose[:, 3] for cloud in clouds), *(cloud.points for cloud in clouds)])
 
 

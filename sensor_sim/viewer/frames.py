@@ -15,7 +15,7 @@ TRUE_STAGE = "the stage"  # the parent of the scan_infos' poses; no tf frame has
 
 
 class Frames:
-    """By tf, where that reaches the stage; else by a scan_info of the same tree; else with that tree's root at zero.
+    """Places a frame by tf if that reaches the stage, else by a scan_info of its tree, else with its root at zero.
 
     A robot's tf often has no link to the world that it is simulated in, but each scan_info has its sensor's true pose.
     """

@@ -44,7 +44,7 @@ class Picture:
                 self._pen.ellipse((x - radius, y - radius, x + radius, y + radius), outline=tuple(each), width=line)
 
     def add_boxes(self, boxes: Table) -> None:
-        """Those near the first sensor, without the backdrop's."""
+        """Draws the boxes near the first sensor, except the backdrop's."""
         boxes = boxes[~np.isin(boxes["class_id"], list(backdrop_classes(boxes)))]
         boxes = nearest(boxes, self._clouds[0].pose[:, 3])
         boxes = boxes[self._project(boxes["center"])[1]]

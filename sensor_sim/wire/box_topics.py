@@ -93,7 +93,7 @@ class _Cdr(bytearray):
 
 
 def detections(boxes: Table, classes: Sequence[str], time_ns: int, frame_id: str) -> bytes:
-    """Each has its instance's id, and one hypothesis: its class's name, with a score of 1."""
+    """A Detection3DArray. Each box has its instance's id, and one hypothesis: its class's name, with a score of 1."""
     poses = np.column_stack([boxes["center"], rigid.quaternions(boxes["rotation"])])
     count = len(boxes)
     numbers = np.column_stack([np.ones(count), poses, np.zeros((count, 36)), poses, boxes["size"]]).astype("<f8")

@@ -106,7 +106,7 @@ class StampedJob(PackJob):
 
 
 class StampedEncoder(DriverEncoder):
-    """Its points have absolute times, so its format's job is a `StampedJob`."""
+    """A layout whose points have absolute times, so its format's job is a `StampedJob`."""
 
     def job_fields(self, scan: LidarScan) -> dict[str, object]:
         return {"start_ns": scan.timestamp_ns}

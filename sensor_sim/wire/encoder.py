@@ -93,7 +93,7 @@ class Encoder(Generic[S]):
 
     @property
     def formats(self) -> tuple[PointFormat, ...]:
-        """Those whose kernels it runs."""
+        """The formats whose kernels it runs."""
         return ()
 
     @property

@@ -22,7 +22,7 @@ IMAGE = "sensor_msgs/msg/Image"
 
 
 class CameraEncoder(Encoder[CameraScan]):
-    """Its messages are in the optical frame of its `stream`, which is named as realsense-ros names it."""
+    """A camera's layout. Its messages are in the optical frame of its `stream`, named as by realsense-ros."""
 
     serves = (Modality.CAMERA,)
     stream: ClassVar[str] = "depth"  # if empty, the colour's for a camera that gives no depth

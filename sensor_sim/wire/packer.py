@@ -32,7 +32,7 @@ class Packer:
         self._counts: dict[int, DeviceArray] = {}
 
     def compile(self, record: PointFormat) -> None:
-        """So that the first subscriber does not stall a scan."""
+        """Compiles a format's kernel now, so that the first subscriber does not stall a scan."""
         job = record.job(Counts=self.backend.zeros(1, np.int32))
         self._pool.stream.run(job, [(record.kernel, padded(1))]).synchronize()
 
@@ -51,7 +51,7 @@ class Packer:
         return Packed(records.reshape(-1, record.step), offsets)
 
     def pack_all(self, record: PointFormat, count: int, source: Tensors, **values: object) -> Records:
-        """So many records, from the `values` of the format's job alone. It runs on the stream that writes `source`."""
+        """Packs `count` records from the job's `values` alone, on the stream that writes `source`."""
         if count not in self._counts:
             self._counts[count] = self.backend.upload([count], np.int32)
         block = self.room(padded(count) * record.step)
@@ -61,7 +61,7 @@ class Packer:
         return self.on_host(block, count * record.step, source.stream).reshape(-1, record.step)
 
     def room(self, size_bytes: int) -> Tensors:
-        """At least so many bytes of the device, as the tensor `records`."""
+        """A block of at least `size_bytes` on the device, as the tensor `records`."""
         return self._pool.take(_room((size_bytes - 1).bit_length()))
 
     def on_host(self, block: Tensors, size_bytes: int, stream: Stream) -> NDArray[np.uint8]:
@@ -78,7 +78,7 @@ class Packer:
 
 
 def _tile_offsets(points: Tensors) -> NDArray[np.uint64]:
-    """It waits for the device, so it is read once."""
+    """Where each tile's points start, and the last one's end. It waits for the device."""
     if "TilePointOffsets" in points:
         return points.read("TilePointOffsets")
     return np.array([0, points.read("Counts")[0]], np.uint64)

@@ -107,7 +107,7 @@ class Planner:
         return Plan(product, frames, self._cloud_frame(product), self._info(product), encoders, host_frame)
 
     def presence_topic(self, product: Product) -> Topic:
-        """A topic that any node that runs the product has."""
+        """A topic whose publisher shows that some node runs the product."""
         return self._info(product) or next(iter(self._topics(product, product.sensor_paths[0]).values()))
 
     def _info(self, product: Product) -> Topic | None:
@@ -161,7 +161,7 @@ class Planner:
         return Topic(name, type_name, Qos(reliable=settings.reliability == "reliable", depth=settings.depth))
 
     def _topics(self, product: Product, path: str) -> dict[type[Encoder], Topic]:
-        """By layout. The first PointCloud2 is `points`, and each later one is named after its layout."""
+        """A sensor's topics by layout. The first PointCloud2 is `points`, and each later one is named after its layout."""
         is_first, own_table = not self._suffix(product, path), self._declared.get(path)
         given = self._rig.settings(self._names[path]).topic if is_first else ()
         declared = dict(zip(own_table.layout.split(), own_table.topics, strict=False)) if is_first and own_table else {}

@@ -74,7 +74,7 @@ class Point:
 
     @property
     def time_ns(self) -> Value:
-        """From the stamp."""
+        """The time since the message's stamp."""
         return self.channel("TimeOffsetNs")
 
     def position(self, slot: Value) -> Vec:

@@ -142,7 +142,7 @@ def true_pose_links(rig: Rig, ours: Sequence[Links], time_ns: int) -> list[Links
 
 
 def _root_poses(rig: Rig, true: Links, times_ns: np.ndarray) -> Floats:
-    """They take up whatever the odometry between the root and the frame has drifted."""
+    """The poses of a tf tree's root that put a frame where it truly is, whatever the odometry's drift."""
     poses = true.poses(times_ns)
     in_world = poses if true.parent == rig.options.world_frame else rigid.compose(rig.stage_pose, poses)
     return rigid.compose(in_world, rigid.invert(rig.poses.in_root(true.children[0], times_ns)))
@@ -155,7 +155,7 @@ def sample_times(start_ns: int, end_ns: int) -> np.ndarray:
 
 
 def tf_message(samples: Iterable[tuple[Links, np.ndarray]]) -> bytes:
-    """Filled into templates, since a Python object for each of many transforms would outlast the scan."""
+    """A TFMessage, filled into templates, since a Python object for each of many transforms would outlast the scan."""
     blocks: list[bytes] = []
     count = 0
     for links, times_ns in samples:

@@ -24,7 +24,7 @@ class BoxStamps:
     def due(
         self, stamps_ns: set[int], start_ns: int, end_ns: int, senders: Callable[[], Iterable[tuple[Product, bool]]]
     ) -> Iterator[int]:
-        """Of the stamps of a step's scans. A stamp belongs to the first of `senders` with a scan at it."""
+        """Those of a step's stamps that get boxes here. Each belongs to the first of `senders` with a scan at it."""
         if start_ns < self._end_ns:  # the clock jumped back
             self._start_ns = 0
             self._sent.clear()

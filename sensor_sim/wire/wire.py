@@ -27,7 +27,7 @@ Encoded = Iterator[tuple[Topic, Cdr] | Message]
 
 
 class Wire:
-    """It follows live edits of the stage. Messages depend only on their scan, unless latched or with a lead-in."""
+    """A simulator's topics, across edits. A message depends only on its scan, unless latched or with a lead-in."""
 
     def __init__(self, sim: Engine, rig: Rig, namespace: str = "/") -> None:
         self._sim, self._rig, self._catalog = sim, rig, Catalog(sim, rig)
@@ -81,7 +81,7 @@ class Wire:
             yield from self._timed(self._encode(planned, result, wanted), repeat(result.end_ns))
 
     def encoders(self, key: str) -> list[Encoder]:
-        """Those of a product, as it is now. One that is silent has none."""
+        """A product's present encoders. A silent product has none."""
         self._catalog.refresh()
         return plan.encoders if (plan := self._catalog.plans.get(key)) else []
 
@@ -95,7 +95,7 @@ class Wire:
                 yield from self._timed(encoder.messages(scan, [binding]), times_ns)
 
     def latched(self, time_ns: int) -> Iterator[Message]:
-        """Those of the latched messages that have changed since they were last given."""
+        """The latched messages that have changed since they were last given."""
         self._catalog.refresh()
         return self._timed(self._latched_messages(), repeat(time_ns))
 
@@ -112,7 +112,7 @@ class Wire:
         self._box_stamps = truth.BoxStamps(self._sim.time_ns)
 
     def _timed(self, encoded: Encoded, times_ns: Iterable[int]) -> Iterator[Message]:
-        """Gives each its time, unless it has its own."""
+        """Gives each message its time, unless it has its own."""
         for each, time_ns in zip(encoded, times_ns, strict=False):
             if not isinstance(each, Message):
                 yield Message(each[0], time_ns, each[1])
@@ -157,7 +157,7 @@ class Wire:
             yield TF, tf.tf_message(samples.values())
 
     def _while_compiled(self, encoded: Encoded) -> Encoded:
-        """They end early at a kernel that the engine does not wait for."""
+        """Passes messages on, until one needs a kernel that is still compiling and is not waited for."""
         taken: list[Any] = []
         while self._sim.attempt(lambda: taken.extend(islice(encoded, 1))) and taken:
             yield taken.pop()
@@ -198,7 +198,7 @@ class Wire:
         return before != (None, latched.data)
 
     def _claimed(self, groups: list[tf.Links]) -> set[str]:
-        """Those of their frames that have a parent from someone else."""
+        """The frames among these links to which someone else gives a parent."""
         parent_of = self._rig.poses.parent_of
         taken = {child: parent for links in groups for child in links.children if (parent := parent_of(child))}
         if fresh := [frame for frame in taken if frame not in self._refused]:

@@ -90,7 +90,7 @@ def _candidates(top: Usd.Prim, has_stand_ins: bool, within: dict[Usd.Prim, list[
 
 
 def _camera_kind(prim: Usd.Prim) -> str:
-    """Such as "lidar" or "radar". It is empty for a camera that takes pictures."""
+    """The kind of sensor that a Camera prim stands for, such as "lidar". It is empty if it takes pictures."""
     plugin = _text(prim, "sensorModelPluginName")
     named = (kind for kind in ("lidar", "radar", "ultrasonic", "ids") if f".{kind}." in plugin)
     kind = next(named, _text(prim, "cameraSensorType"))
@@ -134,7 +134,7 @@ def _upgrade(prim: Usd.Prim, locator: Locator) -> None:
 
 
 def _configured_lidar(prim: Usd.Prim, locator: Locator) -> Calibration:
-    """By the JSON profile that a camera names, which Isaac Sim's URDF importer leaves beside the layer."""
+    """The lidar of the JSON profile that a camera names, which Isaac Sim's URDF importer leaves beside the layer."""
     name = _config(prim).removesuffix(".json")
     layers = [*(spec.layer for spec in prim.GetPrimStack()), prim.GetStage().GetRootLayer()]
     folders = [Path(os.fsdecode(layer.realPath.encode())).parent for layer in layers if layer.realPath]

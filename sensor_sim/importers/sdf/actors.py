@@ -37,7 +37,7 @@ class _Clip(NamedTuple):
         return max((float(track.times_s[-1]) for track in self.tracks.values()), default=0)
 
     def clock_s(self, root: str, trajectory: Trajectory | None, times_s: Floats) -> Floats:
-        """Its own time at those of a trajectory."""
+        """The times within the clip that play at some times of a trajectory."""
         if trajectory and self.follows_distance and (track := self.tracks.get(root)):
             reached, walked_m = np.maximum.accumulate(track.poses[:, 0, 3]), trajectory.walked_m(times_s)
             if reached[-1] > max(reached[0], 0) + 1e-6 and walked_m.any():
@@ -69,7 +69,7 @@ class Actor(NamedTuple):
                 _key(self.animation.attributes["rotations"], times_s, map(Vt.QuatfArray.FromNumpy, turns))
 
     def _joints(self, skin: Skin, index: NDArray[np.intp], own_s: Floats) -> tuple[NDArray[np.float32], ...]:
-        """Their positions and quaternions, at times within trajectories."""
+        """The joints' positions and quaternions, at times within trajectories."""
         positions, turns = (np.zeros((len(own_s), len(skin.names), size), np.float32) for size in (3, 4))
         for stretch, clip in enumerate(self.clips):
             now, trajectory = index == stretch, self.script.trajectories[stretch] if self.script.trajectories else None
@@ -85,7 +85,7 @@ class Actor(NamedTuple):
 
 
 class Actors:
-    """They are keyframed last, when it is known how long the stage must play."""
+    """A world's actors. They are keyframed last, when it is known how long the stage must play."""
 
     def __init__(self, author: Author, locator: Locator, visuals: Visuals) -> None:
         self._author, self._locator, self._visuals = author, locator, visuals

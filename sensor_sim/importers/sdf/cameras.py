@@ -68,7 +68,7 @@ def add_camera(
 
 
 def _values(sensor: Element, scope: Sequence[str], world: str) -> tuple[dict[str, Any], int]:
-    """Its attributes by full name, and its visibility mask."""
+    """A camera's attributes by full name, and its visibility mask."""
     if (camera := sensor.find("camera")) is None:
         raise SensorSimError(f"{where(sensor)} has no <camera>")
     plugin = ros_plugin(sensor)

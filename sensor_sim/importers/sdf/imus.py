@@ -31,7 +31,7 @@ _NO_RANGE = 1e9
 
 
 def add_imu(author: Author, link: Prim, sensor: Element, scope: Sequence[str], pose: Floats, world: str) -> None:
-    """One that cannot run is left out, so that it stops none of the world's other sensors."""
+    """Add an IMU to a link. One that cannot run is left out, so that it stops none of the world's other sensors."""
     try:
         authored = Authored(where(sensor), IMU_TYPE, (), _values(sensor, scope, world))
         MODEL.read(authored)

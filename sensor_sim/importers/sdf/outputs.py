@@ -21,7 +21,7 @@ def written_frame(sensor: Element) -> str:
 
 
 def ros_plugin(sensor: Element) -> Element | None:
-    """That of Gazebo Classic."""
+    """A sensor's ROS plugin for Gazebo Classic, if it has one."""
     return next((each for each in sensor.iterfind("plugin") if "gazebo_ros" in each.get("filename", "")), None)
 
 
@@ -31,7 +31,7 @@ def classic_frame(plugin: Element, scope: Sequence[str]) -> str:
 
 
 def classic_topic(plugin: Element) -> str:
-    """That of a ROS plugin with one output."""
+    """The topic of a ROS plugin with one output."""
     rules = (text(each, ".") for each in plugin.iterfind("ros/*"))
     remapped = next((rule.partition(":=")[2] for rule in rules if rule.startswith("~/out:=")), "")
     topic = remapped or text(plugin, "topicName") or f"{plugin.get('name', '')}/out"

@@ -105,7 +105,7 @@ class Skin:
         return np.array(self._words(holder, f".//input[@semantic='{semantic}']"), float)
 
     def _read_tracks(self, root: Element) -> Iterator[tuple[str, Track]]:
-        """Those that give whole matrices, as Blender and Gazebo's own actors do."""
+        """The animation's channels that give whole matrices, as Blender and Gazebo's own actors do."""
         for channel in root.iter("channel"):
             sampler, node = self._by_id[channel.attrib["source"]], channel.attrib["target"].partition("/")[0]
             times_s, values = self._input(sampler, "INPUT"), self._input(sampler, "OUTPUT")

@@ -42,7 +42,7 @@ def is_pattern(titles: list[str]) -> bool:
 
 
 def read(sheet: Sheet) -> Calibration:
-    """From the CSV files of livox_laser_simulation."""
+    """The pattern in a CSV file of livox_laser_simulation."""
     points_per_s = None
     if columns_with(sheet.titles, "time") and len(sheet.lines) > 1:
         times = sheet.numbers(sheet.find("time"))
@@ -53,7 +53,7 @@ def read(sheet: Sheet) -> Calibration:
 
 
 def read_array(path: Path) -> Calibration:
-    """From a NumPy array of azimuth and elevation pairs in radians, as MuJoCo-LiDAR ships the same patterns."""
+    """The pattern in a NumPy array of azimuth and elevation pairs in radians, as MuJoCo-LiDAR ships them."""
     try:
         angles = np.lib.format.open_memmap(path, "r")  # mapped, so a false header allocates nothing
     except (ValueError, SyntaxError, TokenError, OverflowError) as error:

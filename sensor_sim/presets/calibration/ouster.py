@@ -99,7 +99,7 @@ def set_revision(calibration: Calibration, series: str, revision: int) -> None:
 
 
 def _revision(part_number: str) -> int | None:
-    """As the units in ouster-sdk's test data show it: a part ends in its revision, or in a letter of its family."""
+    """A unit's revision. In ouster-sdk's test data a part number ends in it, or in a letter of its family."""
     if match := re.match(r"OS\w+-(\d\d)\d-", part_number):  # the newer form, such as OS1-070-128U-AX
         return int(match[1])
     if not (match := re.match(r"\d{3}-?(\d{6})-?(\d\d|[A-Z])\b", part_number)):

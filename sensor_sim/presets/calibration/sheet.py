@@ -53,7 +53,7 @@ class Sheet:
 
     @classmethod
     def read(cls, path: Path, is_header: Callable[[list[str]], bool]) -> "Sheet | None":
-        """None when no line near the top is the header."""
+        """The sheet in a file, or None if no line near the top is its header."""
         lines = _lines(path)
         header = None  # the last line before the numbers that looks like one, since a title may look like one too
         for line_number, line in enumerate(lines[:_HEADER_WITHIN_LINES], 1):
@@ -127,7 +127,7 @@ def _lines(path: Path) -> list[str]:
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    """Up to the last that holds something."""
+    """A line's cells, up to the last that holds something."""
     cells = [cell.strip(' "') for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
     return cells[: max((n for n, cell in enumerate(cells, 1) if cell), default=0)]
 

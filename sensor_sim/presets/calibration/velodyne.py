@@ -41,7 +41,7 @@ def read_xml(root: Element) -> Calibration:
 
 
 def _laser(entry: Element, laser_id: int) -> dict[str, float]:
-    """Its angles are needed, and its offsets are zero if they are left out."""
+    """One laser of a db.xml, in the YAML's names and units. Offsets that are left out are zero."""
     values = {
         name: unit * number(entry.findtext(tag, "0" if "Offset" in tag else None), f"{tag} of laser {laser_id}")
         for tag, (name, unit) in _XML_FIELDS.items()

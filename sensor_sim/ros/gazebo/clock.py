@@ -24,7 +24,7 @@ SILENT_S = 2.0  # Gazebo sends poses in a pause too
 
 
 class GazeboClock(Clock):
-    """It goes no further than the next scan, so that each scan sees the models of its own time however late it is."""
+    """A clock that goes no further than the next scan, so that even a late scan sees the models of its own time."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -62,7 +62,7 @@ class Motion:
             self._tracks.add(rows[index], poses.stamp_ns, values[index].tolist())
 
     def _start(self, entity: int, poses: Poses) -> None:
-        """At rest, so that a first move can be told for a teleport."""
+        """Starts a track at rest, so that a first move that is a teleport shows as one."""
         self._tracks.start_over(self.rows[entity])
         for stamp_ns in (poses.stamp_ns - REST_NS, poses.stamp_ns):
             self._tracks.add(self.rows[entity], stamp_ns, poses.pose(entity))

@@ -61,7 +61,7 @@ class State:
         self.models = self._children.get(0, [])  # and actors
 
     def name(self, entity: int) -> str | None:
-        """That of an entity of any kind, if the world has it."""
+        """The name of an entity of any kind, if the world has it."""
         return _text(self.components[entity], "Name") if entity in self.components else None
 
     def members(self, entity: Entity, scope: str = "") -> Iterator[tuple[str, Entity]]:

@@ -61,7 +61,7 @@ def unquoted(text: bytes) -> bytes:
 
 
 def strings(reply: bytes) -> list[str]:
-    """Those of a StringMsg or a StringMsg_V."""
+    """The strings in a StringMsg or a StringMsg_V."""
     return [unquoted(each).decode(errors="replace") for each in re.findall(rb"(?m)^data:\s*" + QUOTED, reply)]
 
 

@@ -44,7 +44,7 @@ class _Pixel(Point):
 
     @property
     def rgb(self) -> Value:
-        """As PCL has it: the bits of a float, with blue in the lowest. It is white for a camera with no colours."""
+        """The colour as PCL has it: a float's bits, with blue in the lowest. It is white if the camera has none."""
         rgba = select(self.job.has_colours, self.job.colours[select(self.job.has_colours, self.place, 0)], 0xFFFFFF)
         return from_bits((rgba & 0xFF) << 16 | rgba & 0xFF00 | rgba >> 16 & 0xFF)
 
@@ -107,13 +107,13 @@ class PointsEncoder(CameraEncoder):
 
 
 class ColourPointsEncoder(PointsEncoder):
-    """As realsense-ros lays a point out."""
+    """Coloured points as realsense-ros lays them out."""
 
     layout, formats, is_coloured = "color_points", (_format(20),), True
 
 
 class GazeboPointsEncoder(PointsEncoder):
-    """As Gazebo does."""
+    """Points as Gazebo lays them out."""
 
     layout, formats = "gazebo", (_format(24),)
 

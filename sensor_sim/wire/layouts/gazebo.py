@@ -26,7 +26,7 @@ def _intensity(point: Point) -> Value:
 
 
 def _range_m(point: Point) -> Value:
-    """With the infinities of REP 117."""
+    """The range, with the infinities of REP 117."""
     return select(point.channel("TooNear") != 0, -np.inf, point.unless_missed(point.range_m, np.inf))
 
 

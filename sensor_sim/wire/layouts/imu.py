@@ -40,7 +40,7 @@ class ImuEncoder(Encoder[ImuScan]):
         return unknown, *(_diagonal(deviation**2) for deviation in profile.deviations)
 
     def messages(self, scan: ImuScan, bindings: Sequence[TopicBinding]) -> Messages:
-        """One for each reading. They are filled into a template, as a Python object for each would be slow."""
+        """A message for each reading, filled into a template, as a Python object for each would be slow."""
         arrays = scan.arrays
         for binding in bindings:
             rows = _template(self, binding.frame_id, scan.profile).repeat(scan.count())

@@ -80,7 +80,7 @@ def even_fan(azimuths_deg: NDArray[np.float64]) -> Fan | None:
 
 
 def _range_m(point: Point) -> Value:
-    """Along the scan's plane, with the infinities of REP 117."""
+    """The range along the scan's plane, with the infinities of REP 117."""
     found = point.unless_missed(sqrt(point.xyz.x**2 + point.xyz.y**2), math.inf)
     return select(point.channel("TooNear") != 0, -math.inf, found)
 
@@ -161,7 +161,7 @@ class LaserScanEncoder(LidarFrameEncoder):
 
     @cached_property
     def _ring(self) -> tuple[float, int | None]:
-        """Its elevation and, where a spinning lidar has several rings, its channel."""
+        """The ring's elevation and, where a spinning lidar has several rings, its channel."""
         table, lasers, ring = self.profile.firing(0).table, self.profile.lasers, self.options.scan_ring
         rows = np.arange(len(table))
         if ring is not None:

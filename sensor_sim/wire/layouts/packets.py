@@ -30,7 +30,7 @@ STRING = "std_msgs/msg/String"
 
 
 class PacketEncoder(Encoder[LidarScan]):
-    """Once it is expanded, its topics have the names and types of the sensor's driver."""
+    """A lidar's packets. Once expanded, its topics have the names and types of the sensor's driver."""
 
     layout, serves, options_type = "packets", (Modality.LIDAR,), PacketOptions
     message_type, topic_end = "", "<packets>"  # no name that a rig gives can be mistaken for this

@@ -83,7 +83,7 @@ class PacketJob(Struct):
 
 @kernel(lanes=True, grain=1 << 20)
 def begin_packets(job: PacketJob, index: Value) -> None:
-    """Over the words of a row. Each goes down all the rows."""
+    """Copies one word of the template into every packet."""
     width = i32(job.template.size)
     inside, column = index < width, minimum(index, width - 1)
     word = job.template[column]
@@ -95,7 +95,7 @@ def begin_packets(job: PacketJob, index: Value) -> None:
 
 @kernel(grain=1 << 14)
 def write_counters(job: PacketJob, index: Value) -> None:
-    """Over each counter of each packet."""
+    """Writes one counter of one packet."""
     count = i32(job.counters.size) // _COUNTER_COLUMNS
     row, table = index // count, job.counters
     offset, size, source, firing, factor, add, divisor, modulus, base = _row(table, index % count, _COUNTER_COLUMNS)
@@ -118,7 +118,7 @@ def write_counters(job: PacketJob, index: Value) -> None:
 
 @kernel(lanes=True, grain=1 << 15)
 def write_pixels(job: PacketJob, index: Value) -> None:
-    """Over the beams, in the order that they were traced in."""
+    """Writes one beam's pixel. The index counts the beams in the order that they were traced in."""
     emitter, record = look_up(job.beams.emitter, index), index + job.first_record
     place = job.places[look_up(job.beams.tick, index)] + job.emitter_offsets[emitter]
     place = select(index < job.beam_count, place, job.row_start(i32(job.first_ticks.size)))
@@ -176,7 +176,7 @@ def _row(table: Buffer, number: Value | int, columns: int) -> tuple[Value, ...]:
 
 @kernel(grain=256)
 def write_checksums(job: PacketJob, index: Value) -> None:
-    """Over the packets."""
+    """Writes the checksums of one packet."""
     for checksum in range(job.checksums.size // 2):
         first, last = _row(job.checksums, checksum, 2)
         at, end, crc = job.row_start(index) + first, job.row_start(index) + last, u32(-1)

@@ -94,7 +94,7 @@ class PacketStream:
         return math.ceil(self.unit.profile.schedule.period_ns) * bool(self.unit.ticks_per_scan % self.protocol.firings)
 
     def packets(self, scan: LidarScan) -> Packets:
-        """Give it the scans in order. Each is packed once, however often it is asked for."""
+        """The packets that a scan completes. Scans must come in order, and each is packed only once."""
         if scan not in self._packed:
             self._packed[scan] = self._pack(scan)
         return self._packed[scan]
@@ -152,7 +152,7 @@ class PacketStream:
 
 @cache
 def _compile(backend: Backend, kernel: Kernel) -> None:
-    """So that the first subscriber does not stall a scan."""
+    """Compiles a kernel now, so that the first subscriber does not stall a scan."""
     backend.stream().run(kernels.PacketJob(), [(kernel, 0)]).synchronize()
 
 

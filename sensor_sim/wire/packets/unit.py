@@ -18,7 +18,7 @@ from sensor_sim.wire.packets.parts import Part, Pixels
 
 
 class Unit:
-    """Its arrays go by laser, in the order of the channel ids, and its angles run clockwise."""
+    """One spinning lidar. Its arrays go by laser, in the order of the channel ids, and its angles run clockwise."""
 
     def __init__(self, product: Product) -> None:
         """Raises SensorSimError if the lidar does not fire as a real spinning one does."""
@@ -66,7 +66,7 @@ class Unit:
 
     @cached_property
     def fired_ticks(self) -> NDArray[np.int64]:
-        """Those of scan 0 that are within the azimuth window."""
+        """The ticks of scan 0 that are within the azimuth window."""
         return np.unique(self.profile.firing(0).table.tick)
 
 
@@ -97,5 +97,5 @@ class Protocol:
 
     @cached_property
     def firings(self) -> int:
-        """In one packet."""
+        """How many firings one packet holds."""
         return 1 + max(part.firing for part in self.parts if isinstance(part, Pixels))
