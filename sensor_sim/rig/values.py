@@ -67,7 +67,7 @@ def number(value: Any) -> float:
 def whole(value: Any) -> int:
     if number(value) < 0 or number(value) % 1:
         raise ValueError("it must be a whole number, 0 or more")
-    return value if isinstance(value, int) else int(number(value))
+    return int(value if str(value).strip().isdecimal() else number(value))  # a float would round a long seed
 
 
 def triple(value: Any) -> tuple[float, ...]:

@@ -16,3 +16,8 @@ def test_an_angle_that_looks_like_degrees_is_named(caplog, name, angle, advice):
 def test_usual_radians_pass_in_silence(caplog, angle):
     read_settings({"top.model": "rplidar_s2e", "top.rpy": [angle, 0, 0]})
     assert not caplog.messages
+
+
+def test_a_seed_that_is_typed_keeps_all_its_digits():
+    seed = 1_799_177_475_123_456_789  # as from `date +%s%N`, and more than a float holds
+    assert read_settings({"seed": str(seed)})[0].seed == read_settings({"seed": seed})[0].seed == seed
