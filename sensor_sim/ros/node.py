@@ -19,6 +19,7 @@ from rosgraph_msgs.msg import Clock as ClockMessage
 from sensor_sim.errors import SensorSimError, listed
 from sensor_sim.files import expand_user
 from sensor_sim.outputs import StepResult
+from sensor_sim.registry import TYPES_IN_WORDS
 from sensor_sim.rig import Options
 from sensor_sim.rig.node_settings import address
 from sensor_sim.rig.parameters import NODE_NAME
@@ -119,7 +120,7 @@ class SensorSimNode:
             self._gazebo.attach(runner, self._editing_models)
             self._warn_of_absent_sensors()
         elif not self.sim.scene.sensor_paths:
-            logger.error("%s has no sensor: no active OmniLidar or OmniRadar prim, and none in the rig", settings.stage)
+            logger.error("%s has no sensor: no active %s prim, and none in the rig", settings.stage, TYPES_IN_WORDS)
         self.wire.count_publishers = lambda topic: self.node.count_publishers(self.node.resolve_topic_name(topic.name))
         if not settings.owns_clock or self._udp.is_open:  # another's clock or driver would not wait for the compiler
             self.sim.prepare_obstructions()

@@ -161,7 +161,7 @@ class Planner:
         return Topic(name, type_name, Qos(reliable=settings.reliability == "reliable", depth=settings.depth))
 
     def _topics(self, product: Product, path: str) -> dict[type[Encoder], Topic]:
-        """A sensor's topics by layout. The first PointCloud2 is `points`, and each later one is named after its layout."""
+        """A sensor's topics by layout. The first cloud is `points`, and each later one is named after its layout."""
         is_first, own_table = not self._suffix(product, path), self._declared.get(path)
         given = self._rig.settings(self._names[path]).topic if is_first else ()
         declared = dict(zip(own_table.layout.split(), own_table.topics, strict=False)) if is_first and own_table else {}

@@ -126,7 +126,7 @@ def test_an_invalid_sensor_is_named_leaves_the_others_running_and_can_be_correct
 
 def test_a_stage_with_no_sensor_is_logged(probe, start, save):
     start(save(stages.new_stage()), clock="step", real_time_facter=2)
-    probe.logged("has no sensor")
+    probe.logged("has no sensor: no active OmniLidar, OmniRadar, OmniAcoustic, Camera or Imu prim")
     probe.logged("did you mean real_time_factor")
     assert probe.step(0.5).success
     assert probe.step(0).message == "no sensor has a scan to come"
