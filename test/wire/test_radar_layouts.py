@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 import pytest
 from messages import publish, records, xyz
-from radar_stages import add_target
+from radar.radar_stages import add_target
 from stages import new_stage
 
 from sensor_sim import presets
