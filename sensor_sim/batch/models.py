@@ -54,10 +54,13 @@ def read_model(
     product = next((each for each in products if not part or each.key.endswith(BUILT_IN_IMU)), None)
     if product is None:
         raise SensorSimError(f"{model} has no built-in IMU")
-    if product.profile is None or product.model is None:
-        raise SensorSimError(f"{model}: {product.errors[-1].rpartition('; ')[0]}")
-    start, profile = product.model.batch, product.profile
-    if start is None:
+    assert product.model is not None
+    assert product.authored is not None
+    try:
+        profile = product.profile or product.read_profile(product.authored)  # reading it again raises the reason
+    except SensorSimError as error:
+        raise SensorSimError(f"{model}: {error}") from None
+    if (start := product.model.batch) is None:
         raise SensorSimError(f"{model}: a {product.model.name} cannot run in a batch")
     return lambda setup: start(setup, profile), Mount(scene, product.sensor_paths, profile.axes).poses([0])[0, 0]
 

@@ -225,6 +225,18 @@ def test_a_lens_that_we_lack_leaves_its_camera_out_and_the_lidar_is_recorded(dev
     assert f"its lens is {lens}, but must be one of" in caplog.text
 
 
+def test_a_batch_refuses_an_asset_whose_lens_we_lack(device, tmp_path):
+    stage = new_stage()
+    add_camera(stage, "/Asset/Camera")
+    stage.SetDefaultPrim(stage.GetPrimAtPath("/Asset"))
+    camera = stage.GetPrimAtPath("/Asset/Camera")
+    camera.CreateAttribute("sensorSim:resolution", Sdf.ValueTypeNames.Int2).Set((8, 8))
+    camera.CreateAttribute("omni:lensdistortion:model", Sdf.ValueTypeNames.Token).Set("ftheta")
+    stage.GetRootLayer().Export(path := str(tmp_path / "camera.usda"))
+    with pytest.raises(SensorSimError, match=r"camera\.usda: .* its lens is ftheta"):
+        Simulator(None, device).add_sensors(path)
+
+
 @pytest.mark.parametrize("outputs", [[DEPTH], [DEPTH, RANGE, "LdrColor", "InstanceId"]])
 def test_a_batch_sees_what_cameras_on_the_stage_do(device, outputs):
     stage, rng = new_stage(), np.random.default_rng(0)
