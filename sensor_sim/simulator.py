@@ -13,7 +13,7 @@ from sensor_sim.batch.bodies import Bodies, ModelBodies, PrimBodies
 from sensor_sim.batch.body_models import Material, Model
 from sensor_sim.batch.models import empty_stage, read_model
 from sensor_sim.batch.mujoco_bodies import Frames, MujocoBodies
-from sensor_sim.batch.posed import NO_WORLD, Posed, check_count, indices, on_host
+from sensor_sim.batch.posed import Posed, check_count, indices, on_host
 from sensor_sim.batch.rays import Rays
 from sensor_sim.batch.sensors import Sensors
 from sensor_sim.compute import random_key
@@ -25,6 +25,7 @@ from sensor_sim.outputs import StepResult
 from sensor_sim.registry import BUILT_IN_IMU, GAZEBO_CAMERA, TYPES_IN_WORDS
 from sensor_sim.rig import Rig
 from sensor_sim.rigid import compose
+from sensor_sim.scene.arrays import NO_WORLD
 from sensor_sim.scene.weather import Weather, set_weather
 from sensor_sim.sensors.batching import BatchSetup
 

@@ -58,10 +58,10 @@ class ModelBodies(Bodies):
         engine: Engine,
         model: Model,
         count: int,
-        worlds: Any = None,
-        scale: ArrayLike = 1,
-        material: Material | None = None,
-        label: str | None = None,
+        worlds: Any,
+        scale: ArrayLike,
+        material: Material | None,
+        label: str | None,
     ) -> None:
         if not isinstance(label, str | None):
             raise SensorSimError(f"label must be text, not {label!r:.100}")

@@ -30,11 +30,11 @@ class BodyModel(NamedTuple):
     label: str
 
 
-def read_model(model: Model, scale: ArrayLike = 1, material: Material | None = None) -> BodyModel:
-    """`scale` is one factor or one for each axis. `material` replaces a file's labels."""
+def read_model(model: Model, scale: ArrayLike, material: Material | None) -> BodyModel:
+    """Read a body's model. `scale` is one factor or one for each axis, and `material` replaces a file's labels."""
     stretch = np.diag(_factors(scale))
     if not isinstance(model, str | os.PathLike):
-        found = _plain(_mesh_of_arrays(model))
+        found = BodyModel(make_rows([_mesh_of_arrays(model)], np.eye(3, 4)), materials.surfaces_of([0]), "")
     elif "://" not in os.fspath(model) and not (path := expand_user(model)).exists():
         raise SensorSimError(f"the model {path} does not exist")
     else:
@@ -68,11 +68,7 @@ def _material_id(material: Material) -> int:
     bases, coatings, flags = ([word for word in words if word in kind and word != "none"] for kind in vocabulary)
     if len(bases) > 1 or len(coatings) > 1:
         raise SensorSimError(f"material: {material!r:.100} has more than one base or coating")
-    return materials.material_id(*(bases or ["none"]), *(coatings or ["none"]), flags)  # type: ignore[call-arg, arg-type]
-
-
-def _plain(mesh: Mesh) -> BodyModel:
-    return BodyModel(make_rows([mesh], np.eye(3, 4)), materials.surfaces_of([0]), "")
+    return materials.material_id(bases[0] if bases else "none", coatings[0] if coatings else "none", flags)
 
 
 def _mesh_of_arrays(arrays: tuple[ArrayLike, ArrayLike]) -> Mesh:
@@ -105,7 +101,6 @@ def _read_stage(stage: Usd.Stage, path: object) -> BodyModel:
     scene = Scene(stage)
     scene.read_textures(images=False)
     rows = scene.snapshot(0)
-    assert isinstance(rows, Rows)
     if not len(rows):
         raise SensorSimError(f"the model {path} has nothing that rays can hit")
     return BodyModel(rows, scene.surfaces, (*scene.classes[1:], "")[0])
@@ -145,10 +140,8 @@ def _as_one(meshes: Sequence[Mesh]) -> Mesh:
         for name in ("points", "normals", "subsets")
     )
     assert points is not None
-    uvs, colours = (
-        _joined(meshes, "uvs", np.full((3, 2), np.nan, np.float32)),
-        _joined(meshes, "colours", np.full(3, -1, np.int32)),
-    )
+    uvs = _joined(meshes, "uvs", np.full((3, 2), np.nan, np.float32))
+    colours = _joined(meshes, "colours", np.full(3, -1, np.int32))
     return Mesh(points, triangles, normals, subsets, uvs=uvs, colours=colours)
 
 

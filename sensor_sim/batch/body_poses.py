@@ -28,11 +28,11 @@ from sensor_sim.compute.poses import compose, load_pose, store_pose
 from sensor_sim.rigid import Floats
 from sensor_sim.scene.arrays import CUT_AT_START
 from sensor_sim.scene.transforms.timeline import BRIEF_NS
+from sensor_sim.sensors.model import NEVER_NS
 from sensor_sim.sensors.pose_history import PoseHistory
 from sensor_sim.sensors.pose_kernels import PoseTrack, sample
 
 KNOT_NS = 2_500_000  # over this, a turn of 10 rad/s strays from its chord by 0.08 mm for each metre of radius
-_NEVER_NS = 2**63 - 1
 
 
 class BodyKnots(Struct):
@@ -96,7 +96,7 @@ class BodyPoses:
 
     def write(self, stream: Stream, start_ns: int, end_ns: int, poses: DeviceArray, cuts: DeviceArray) -> None:
         job, history = self._job, self._history
-        job.since_ns = history.since_ns if history.is_posed else _NEVER_NS
+        job.since_ns = history.since_ns if history.is_posed else NEVER_NS
         if history.is_posed:
             job.track = history.track(stream, start_ns, end_ns)
         job.start_ns, job.length_ns, job.knots = start_ns, end_ns - start_ns, cuts.shape[1]
@@ -112,6 +112,6 @@ class BodyPoses:
         poses = history.poses(times_ns)
         if self._frames is not None:
             poses = rigid.compose(poses, self._frames[:, None])
-        too_early = times_ns < (history.since_ns if history.is_posed else _NEVER_NS)
+        too_early = times_ns < (history.since_ns if history.is_posed else NEVER_NS)
         poses[:, too_early] = np.nan if self._earlier is None else self._earlier[:, None]
         return poses

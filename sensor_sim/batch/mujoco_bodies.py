@@ -11,15 +11,14 @@ from numpy.typing import NDArray
 from sensor_sim.batch.bodies import Bodies
 from sensor_sim.batch.body_models import merged
 from sensor_sim.batch.body_poses import BodyPoses
-from sensor_sim.batch.posed import MAX_MEMBERS, MAX_WORLDS, NO_WORLD, indices
-from sensor_sim.compute import host
-from sensor_sim.compute.exchange import borrow
+from sensor_sim.batch.posed import MAX_MEMBERS, MAX_WORLDS, check_count, indices, on_host
 from sensor_sim.engine import Engine
 from sensor_sim.errors import SensorSimError, suggestion
 from sensor_sim.files import expand_user
 from sensor_sim.importers.authoring import Author
 from sensor_sim.rigid import IDENTITY, Floats
 from sensor_sim.scene import Scene
+from sensor_sim.scene.arrays import NO_WORLD
 from sensor_sim.scene.content.rows import Rows, join
 from sensor_sim.scene.limits import check_limit
 from sensor_sim.scene.truth import SceneObject
@@ -48,15 +47,13 @@ class MujocoBodies(Bodies):
         self,
         engine: Engine,
         model: "MjModel | str | os.PathLike[str]",
-        count: int | None = None,
-        worlds: Any = None,
-        groups: Collection[int] | None = None,
+        count: int | None,
+        worlds: Any,
+        groups: Collection[int] | None,
     ) -> None:
         self.model, self.copies = _compiled(model), 1 if count is None else count
         name, size = "the MuJoCo model", self.model.nbody
-        most = MAX_MEMBERS // size
-        if isinstance(count, bool) or not isinstance(self.copies, int | np.integer) or not 0 < self.copies <= most:
-            raise SensorSimError(f"{name}: count must be a whole number from 1 to {most:,}, not {count!r}")
+        check_count(self.copies, name, MAX_MEMBERS // size)
         self._shares_scenery = worlds is None  # in worlds of the caller's choice, other models' may lie between
         if worlds is not None or count is not None:
             worlds = np.arange(self.copies) if worlds is None else worlds
@@ -126,7 +123,7 @@ class MujocoBodies(Bodies):
 
     def _spread(self, mask: Any) -> Any:
         """A mask of copies as one of members."""
-        mask = mask if hasattr(mask, "repeat") else borrow(mask, host(), host().stream())
+        mask = mask if hasattr(mask, "repeat") else on_host(mask, f"{self.name}: jump")
         if tuple(mask.shape) != (self.copies,):
             raise SensorSimError(f"{self.name}: jump must have the shape [{self.copies}], not {list(mask.shape)}")
         return getattr(mask, "repeat_interleave", mask.repeat)(self.model.nbody)  # PyTorch's `repeat` tiles
@@ -183,7 +180,6 @@ def _read_bodies(model: "MjModel", groups: Collection[int] | None) -> tuple[Scen
     scene = Scene(author.stage())
     scene.read_textures(images=False)
     rows, parts = scene.snapshot(0), []
-    assert isinstance(rows, Rows)
     if not len(rows):
         raise SensorSimError("the MuJoCo model has no geom that rays can hit")
     for instance_id, class_id, path in scene.objects():

@@ -9,11 +9,11 @@ from sensor_sim.compute import host
 from sensor_sim.compute.exchange import borrow
 from sensor_sim.engine import Engine
 from sensor_sim.errors import SensorSimError
+from sensor_sim.scene.arrays import NO_WORLD
 from sensor_sim.sensors.pose_history import PoseHistory
 
 MAX_MEMBERS = 2**22
 MAX_WORLDS = 2**22
-NO_WORLD = -1
 
 
 class Posed:
@@ -43,9 +43,9 @@ class Posed:
             self.history.set(self._engine.time_ns, positions, quaternions, scalar_first, jump)
 
 
-def check_count(count: object, name: str) -> None:
-    if isinstance(count, bool) or not isinstance(count, int | np.integer) or not 0 < count <= MAX_MEMBERS:
-        raise SensorSimError(f"{name}: count must be a whole number from 1 to {MAX_MEMBERS:,}, not {count!r}")
+def check_count(count: object, name: str, most: int = MAX_MEMBERS) -> None:
+    if isinstance(count, bool) or not isinstance(count, int | np.integer) or not 0 < count <= most:
+        raise SensorSimError(f"{name}: count must be a whole number from 1 to {most:,}, not {count!r}")
 
 
 def on_host(values: Any, what: str) -> NDArray[Any]:

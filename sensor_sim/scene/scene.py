@@ -14,7 +14,7 @@ from sensor_sim.compute import Backend, host
 from sensor_sim.errors import SensorSimError
 from sensor_sim.rigid import Floats
 from sensor_sim.scene import truth
-from sensor_sim.scene.arrays import DevicePoses, Instances, Motion
+from sensor_sim.scene.arrays import DevicePoses, Motion
 from sensor_sim.scene.content.groups import deforms
 from sensor_sim.scene.content.rows import Part, Rows, join
 from sensor_sim.scene.materials import Table
@@ -197,7 +197,7 @@ class Scene(StageMirror):
         """The `ClassId` of a label, which is added to `classes` if it is new."""
         return self._cache.classes.setdefault(label, len(self._cache.classes))
 
-    def snapshot(self, time_ns: int) -> Instances:
+    def snapshot(self, time_ns: int) -> Rows:
         """All that is seen at one time, as if nothing moved."""
         return join([self.static, self.movers_at(time_ns)])
 

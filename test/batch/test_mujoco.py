@@ -102,6 +102,7 @@ def test_only_the_copies_that_were_reset_jump(device):
         (lambda sim, physics: physics.sync(state(0)), r"shape \[6, 3\], but there are 2 copies of 6 bodies"),
         (lambda sim, physics: physics.sync(MODEL), "data with xpos and xquat"),
         (lambda sim, physics: physics.sync([state(0)] * 2, jump=[True]), r"jump must have the shape \[2\]"),
+        (lambda sim, physics: physics.sync([state(0)] * 2, jump=[True, [False]]), "jump is not an array"),
         (lambda sim, physics: physics.site("lidr"), "no site 'lidr' .did you mean lidar"),
         (lambda sim, physics: sim.add_sensors("rplidar_s2e", on=physics.body("arm"), body_indices=0), "body_indices"),
         (lambda sim, physics: sim.add_mujoco(MODEL, 0), "count must be"),
