@@ -16,6 +16,7 @@ from sensor_sim.rigid import IDENTITY, Floats, compose, invert
 from sensor_sim.scene import Scene
 from sensor_sim.sensors.reference import Mount
 from sensor_sim.trace import Ray, View, World, anchor_near, nearest_for
+from sensor_sim.trace.bounds import prim_and_class
 from sensor_sim.trace.world import Ignored
 
 INTERVAL_NS = 5 * 10**9  # between two looks at one product
@@ -41,10 +42,8 @@ def probe(job: _Probe, index: Value) -> None:
     ray = Ray(xyz(job.anchors.quad(tile)), Vec(zero, zero, zero), xyz(job.directions.quad(index)), zero)
     hit = nearest_for(view, tile, ray, f32(0.001), f32(1e6))
     job.ranges_m[index], job.prims[index] = hit.distance_m, _MISS
-    if hit.instance >= view.fixed.count:
-        job.prims[index] = view.moving.instances.quad(2 * (hit.instance - view.fixed.count))[2]
-    elif hit.instance >= 0:
-        job.prims[index] = view.fixed.instances.quad(2 * hit.instance)[2]
+    if hit.instance >= 0:
+        job.prims[index] = prim_and_class(view, hit.instance)[0]
 
 
 class Obstructions:
@@ -61,7 +60,7 @@ class Obstructions:
         """Loads the kernel, which would otherwise be compiled while a clock runs."""
         self._trace((), IDENTITY[None], np.eye(3), 0)
 
-    def warnings(self, products: Mapping[str, Product], result: StepResult, at_most: int | None = 4) -> list[str]:
+    def warnings(self, products: Mapping[str, Product], result: StepResult, at_most: int | None) -> list[str]:
         """What is newly wrong with a step's scans. It looks at `at_most` products, and waits for the device if so."""
         due = [
             key
@@ -147,5 +146,4 @@ class Obstructions:
     def _are_one_model(self, sensor: str, path: str) -> bool:
         """Whether two prims share a parent that is not the whole world. Nothing else tells a parked car from a room."""
         stage, parent = self._scene.stage, os.path.commonpath([sensor, path])
-        is_world = parent in ("/", "/World") or stage.GetPrimAtPath(parent) == stage.GetDefaultPrim()
-        return not is_world
+        return not (parent in ("/", "/World") or stage.GetPrimAtPath(parent) == stage.GetDefaultPrim())

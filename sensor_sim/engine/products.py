@@ -38,8 +38,8 @@ class Product:
 
     @property
     def runs(self) -> bool:
-        says_why = self.model and self.model.fails_unknown_outputs  # in its frames, even if all its outputs fail
-        return self.profile is not None and any(says_why or not var.error_message for var in self.render_vars)
+        reports = self.model and self.model.fails_unknown_outputs  # its frames say why, even if all its outputs fail
+        return self.profile is not None and any(reports or not var.error_message for var in self.render_vars)
 
     @cached_property
     def authored(self) -> Authored | None:
@@ -110,7 +110,7 @@ def _render_product(scene: Scene, key: str, sensors: Mapping[str, Authored]) -> 
             return None
         cause = f"its camera {listed(cameras)} is not an active Camera prim" if cameras else "it names no camera"
         return Product(key, targets=(*cameras, *var_paths), warnings=[f"{key}: {cause}"])
-    product = Product(prim.GetPath().pathString, targets=(*cameras, *var_paths))
+    product = Product(key, targets=(*cameras, *var_paths))
     if var_paths and all(_is_isaac_output(_value(stage.GetPrimAtPath(path), "sourceName")) for path in var_paths):
         return product  # it gives nothing, and its sensor gets a product of its own
     try:
@@ -194,9 +194,8 @@ def _render_var(product: Product, model: Model, prim: Usd.Prim, path: str) -> Re
 
 def _output(product: Product, model: Model, path: str, source_name: str, channels: Iterable[str]) -> RenderVar:
     if source_name in model.sources:
-        return (
-            _point_cloud(product, model, path, channels) if source_name == POINT_CLOUD else RenderVar(path, source_name)
-        )
+        is_cloud = source_name == POINT_CLOUD
+        return _point_cloud(product, model, path, channels) if is_cloud else RenderVar(path, source_name)
     cause = f"its sourceName is {source_name!r}, but a {model.name} gives only {_sources(model)}"
     if model.fails_unknown_outputs:
         hint = suggestion(source_name, model.sources) or f"; it gives {', '.join(model.sources)}"

@@ -99,8 +99,8 @@ class SensorSet:
     def check_attributes(self, path: str, edits: Mapping[str, Any]) -> None:
         for product, authored in self._led_by(path):
             edited_rows(authored, edits)
-            for name in edits.keys() & product.settings.keys():
-                raise SensorSimError(f"{path}: its {name} comes from {product.key}, so edit that RenderProduct")
+            if names := edits.keys() & product.settings.keys():
+                raise SensorSimError(f"{path}: its {min(names)} comes from {product.key}, so edit that RenderProduct")
             product.read_profile(authored.edited(edits))
 
     def set_attributes(self, path: str, edits: Mapping[str, Any]) -> None:
@@ -145,9 +145,10 @@ class SensorSet:
 
     def _log_problems(self, products: Iterable[Product]) -> None:
         problems = {}
-        for product in (product for product in products if product.warnings or product.errors):
-            problems.update(dict.fromkeys(product.warnings, logging.WARNING))
-            problems.update(dict.fromkeys(product.errors, logging.ERROR))
+        for product in products:
+            if product.warnings or product.errors:
+                problems.update(dict.fromkeys(product.warnings, logging.WARNING))
+                problems.update(dict.fromkeys(product.errors, logging.ERROR))
         for message, level in problems.items():
             if message not in self._logged:
                 logger.log(level, "%s", message)
@@ -260,6 +261,5 @@ def _log_isaac_axes(product: Product) -> None:
     if product.model and product.accepted and product.model.is_from_isaac(product.accepted):
         axes, guessed = product.profile.axes, read_axes(product.accepted, "auto") == "auto"
         message = "%s has Isaac Sim's attribute names; its axes are taken as %s (`sensorSim:axes` = %r)"
-        logger.log(
-            logging.WARNING if guessed else logging.INFO, message, product.accepted.path, _AXES_IN_WORDS[axes], axes
-        )
+        level = logging.WARNING if guessed else logging.INFO
+        logger.log(level, message, product.accepted.path, _AXES_IN_WORDS[axes], axes)

@@ -15,9 +15,10 @@ from pxr import Sdf, Tf, Usd
 
 from sensor_sim.engine.housing.enclosure import Solids, may_enclose
 from sensor_sim.engine.housing.neighbours import neighbours, rows_near
-from sensor_sim.engine.housing.rest_poses import PLAY_M, RestPoses, ancestry
+from sensor_sim.engine.housing.rest_poses import PLAY_M, RestPoses
 from sensor_sim.rigid import Floats, compose, invert
 from sensor_sim.scene import Scene
+from sensor_sim.scene.usd.path_map import path_and_ancestors
 from sensor_sim.sensors.attributes import Authored
 
 MAX_PARTS = 64  # that are weighed for one sensor
@@ -144,7 +145,7 @@ class Housings:
         origins_m = [known[path] if path in known else rest.origin(path) for path in paths]
         self._sensors, self._origins_m, self._beneath = paths, np.reshape(origins_m, (-1, 3)), {}
         for row, path in enumerate(paths):
-            for prim in ancestry(path):
+            for prim in path_and_ancestors(path):
                 self._beneath.setdefault(prim, []).append(row)
         return [path for path in paths if path not in known]
 
@@ -208,7 +209,7 @@ class Housings:
         return paths != before
 
     def _watch(self, sensor: str, parts: Iterable[str]) -> None:
-        for prim in {prim for path in (sensor, *parts) for prim in ancestry(path)}:
+        for prim in {prim for path in (sensor, *parts) for prim in path_and_ancestors(path)}:
             self._users[prim].add(sensor)
 
 
@@ -225,7 +226,7 @@ def _likeliest(sensor: str, origin_m: Floats, parts: Solids, near: NDArray[np.in
     """At most `MAX_PARTS` of the rows `near`. Of a crowd, such as robots that start in one place, a sensor's own."""
     if len(near) <= MAX_PARTS:
         return near
-    for ancestor in ancestry(sensor)[1:-1]:
+    for ancestor in list(path_and_ancestors(sensor))[1:-1]:
         subtree = [bisect_left(parts.paths, ancestor + end) for end in ("", "0")]  # "0" sorts right after "/"
         first, end = np.searchsorted(near, subtree)
         if first < end:

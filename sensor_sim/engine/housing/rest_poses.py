@@ -11,6 +11,7 @@ from sensor_sim.rigid import Floats, compose, invert
 from sensor_sim.scene import Scene
 from sensor_sim.scene.content.rows import Part
 from sensor_sim.scene.transforms.matrices import columns, unscaled
+from sensor_sim.scene.usd.path_map import path_and_ancestors
 from sensor_sim.scene.usd.stage import stage_to_world
 
 PLAY_M = 0.01  # how far a sensor may shift against something that is still fixed to it
@@ -65,16 +66,15 @@ class RestPoses:
         if self.driver(sensor) != self.driver(part):
             return False
         shared = len(os.path.commonpath([sensor, part]))
-        keys = [self._keyframes(prim) for end in (sensor, part) for prim in ancestry(end) if len(prim) > shared]
+        prims = *path_and_ancestors(sensor), *path_and_ancestors(part)
+        keys = [self._keyframes(prim) for prim in prims if len(prim) > shared]
         if None in keys:
             return False
         codes = sorted({code for each in keys if each for code in each})
         codes = [*codes[:: 1 + len(codes) // _KEYS_COMPARED], *codes[-1:]]
-        later = [self._at_time.get(code) or self._at(code) for code in codes]
+        self._at_time |= {code: RestPoses(self._scene, code) for code in codes if code not in self._at_time}
+        later = [self._at_time[code] for code in codes]
         return all(np.linalg.norm(each._offset(sensor, part) - self._offset(sensor, part)) <= PLAY_M for each in later)
-
-    def _at(self, time_code: float) -> "RestPoses":
-        return self._at_time.setdefault(time_code, RestPoses(self._scene, time_code))
 
     def _offset(self, sensor: str, part: str) -> Floats:
         return invert(unscaled(columns(self.matrix(part)))) @ np.append(self.origin(sensor), 1)
@@ -94,8 +94,3 @@ def _as_array(matrices: list[Gf.Matrix4d]) -> Floats:
 
 def _parent(path: str) -> str:
     return path.rpartition("/")[0]
-
-
-def ancestry(path: str) -> list[str]:
-    """A prim, and those above it up to the root."""
-    return [path, *ancestry(_parent(path))] if path else ["/"]
