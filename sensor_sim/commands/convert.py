@@ -13,7 +13,7 @@ from sensor_sim.files import replacing
 from sensor_sim.importers import is_world, open_world
 from sensor_sim.presets.authoring import define_sensor
 from sensor_sim.rig.settings import xacro_words
-from sensor_sim.scene.usd.stage import composition_problems
+from sensor_sim.scene.usd.composition import composition_problems
 from sensor_sim.sensors.attributes import Authored
 from sensor_sim.sensors.model import model_of
 

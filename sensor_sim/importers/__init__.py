@@ -17,7 +17,7 @@ from sensor_sim.errors import SensorSimError, listed
 from sensor_sim.files import expand_user
 from sensor_sim.importers import isaac
 from sensor_sim.importers.locate import AssetRoots, Locator, check_content
-from sensor_sim.scene.usd.stage import composition_problems, skip_missing_parts
+from sensor_sim.scene.usd.composition import composition_problems, skip_missing_parts
 from sensor_sim.uris import OR_SKIP
 
 logger = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from pxr import Sdf, Usd
 
 from sensor_sim.errors import SensorSimError
 from sensor_sim.scene.reading.tree import Tree
-from sensor_sim.scene.usd.composition import may_change_problems
-from sensor_sim.scene.usd.stage import Problem, composition_problems, unit_problems
+from sensor_sim.scene.usd.composition import composition_problems, may_change_problems
+from sensor_sim.scene.usd.stage import Problem, unit_problems
 
 logger = logging.getLogger(__name__)
 

@@ -28,7 +28,7 @@ _FRAME = re.compile(r"(#+)(?:\.(#+))?")  # in a template of value clips
 Relocate = Callable[[str, Path], str | None]
 
 
-def open_private_stage(path: str, relocate: Relocate | None = None) -> Usd.Stage:
+def open_private_stage(path: str, relocate: Relocate | None) -> Usd.Stage:
     """A stage of the files as they are now. It never reads or writes them again."""
     layers = _PrivateLayers(path, relocate)
     with layers.reading():
@@ -53,9 +53,9 @@ def relocated(stage: Usd.Stage, asset: str, anchor: Sdf.Layer) -> str | None:
     return layers.relocated(asset, anchor) if layers else None
 
 
-def without_owner(text: str) -> str:
-    """A message of USD's, with private layers named by their files."""
-    return _SUFFIX.sub("", text)
+def one_line(text: str) -> str:
+    """A message of USD's on one line, with private layers named by their files."""
+    return " ".join(_SUFFIX.sub("", text).split())
 
 
 class _PrivateLayers:

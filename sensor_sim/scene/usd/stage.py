@@ -1,38 +1,17 @@
-"""Opening a stage, its units and axes, and what is wrong with it."""
+"""Opening a stage, its units and axes, and reading its attributes."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pxr import Gf, Pcp, Sdf, Usd, UsdGeom, UsdShade, UsdUtils
+from pxr import Gf, Usd, UsdGeom, UsdUtils
 
-from sensor_sim.errors import SensorSimError, listed
+from sensor_sim.errors import SensorSimError
 from sensor_sim.files import expand_user
-from sensor_sim.scene.usd.layers import Relocate, UnreadableError, open_private_stage, usd_path, without_owner
-from sensor_sim.uris import OR_SKIP, by_remedy, not_found
-
-# These composition errors lose prims; the others only lose an opinion.
-_LOSSES = {
-    Pcp.ErrorType_ArcCycle,
-    Pcp.ErrorType_SublayerCycle,
-    Pcp.ErrorType_InvalidAssetPath,
-    Pcp.ErrorType_InvalidSublayerPath,
-    Pcp.ErrorType_InvalidPrimPath,
-    Pcp.ErrorType_UnresolvedPrimPath,
-    Pcp.ErrorType_IndexCapacityExceeded,
-    Pcp.ErrorType_ArcCapacityExceeded,
-    Pcp.ErrorType_ArcNamespaceDepthCapacityExceeded,
-}
-_MATERIALX = re.compile(r"[^@]*@([^@]*\.mtlx\]?)@")  # the first asset that an error names
-# An asset that is absent, not one that is unreadable, and the layer that names it.
-_NO_FILE = re.compile(r"Could not \w+ \w+ @(.*?)@ (?:for \w+ introduced by|of layer) @(.*?)@(?:<[^>]*>\.|; skipping\.)")
-_NO_PRIM = re.compile(r"Unresolved \w+ prim path @(.*?)@<(.*?)> introduced by .*")
-_SKIPS_MISSING = "sensorSim:skipMissingAssets"  # in the session layer's custom data
+from sensor_sim.scene.usd.layers import Relocate, UnreadableError, one_line, open_private_stage, usd_path
 
 FAR = 1e15  # a length beyond this is as useless as an infinite one, and its square would overflow
 
@@ -68,7 +47,7 @@ def open_stage(source: Usd.Stage | str | os.PathLike[str], relocate: Relocate | 
         with quietly():  # `composition_problems` says the same, better
             return open_private_stage(usd_path(path), relocate)
     except UnreadableError as error:
-        raise SensorSimError(f"stage {path} cannot be read as USD: {_one_line(str(error))}") from None
+        raise SensorSimError(f"stage {path} cannot be read as USD: {one_line(str(error))}") from None
     except UnicodeDecodeError:  # USD's message quotes the file's bytes
         raise SensorSimError(f"stage {path} cannot be read as USD: it is damaged, or not UTF-8 text") from None
 
@@ -90,60 +69,6 @@ def quietly() -> Iterator[None]:
         yield
     finally:
         del listener
-
-
-def composition_problems(stage: Usd.Stage) -> list[Problem]:
-    """Layers, references and payloads that could not be composed. Those with one cause are one problem."""
-    problems = []
-    files: dict[str, dict[str, str]] = {}  # by missing asset, then by the prim that needs it: the layer that names it
-    prims: dict[str, dict[str, str]] = {}  # by layer, then by the prim that references it: the prim that it lacks
-    spellings = cache(_spellings)
-    for error in stage.GetCompositionErrors():
-        path, text = str(error.rootSite.path), str(error).strip()
-        message = _one_line(text)
-        if looks := _MATERIALX.match(message):  # pip's USD reads none of these, and they hold no geometry
-            problems.append(Problem(path, f"the MaterialX file {looks[1]} is not read; only its colours are lost"))
-        elif file := _NO_FILE.fullmatch(text):
-            files.setdefault(spellings(file[2]).get(file[1], file[1]), {})[path] = _file_name(file[2])
-        elif prim := _NO_PRIM.fullmatch(message):
-            prims.setdefault(prim[1], {})[path] = prim[2]
-        elif error.errorType != Pcp.ErrorType_MutedAssetPath:
-            problems.append(Problem(path, message, error.errorType in _LOSSES))
-
-    for remedy, assets in by_remedy(files).items():
-        uses = {asset: [f"{path} in {layer}" for path, layer in files[asset].items()] for asset in assets}
-        problems.append(_shared(stage, [path for asset in assets for path in files[asset]], not_found(uses, remedy)))
-    for layer, lacking in prims.items():
-        names = listed(dict.fromkeys(lacking.values()))
-        problems.append(_shared(stage, list(lacking), f"{layer} lacks prims that are referenced: {names}."))
-    return [problem._replace(error=False) for problem in problems] if _skips_missing(stage) else problems
-
-
-def skip_missing_parts(stage: Usd.Stage) -> None:
-    """Makes warnings of the stage's composition errors, so that it runs with what it has."""
-    stage.GetSessionLayer().customLayerData |= {_SKIPS_MISSING: True}
-
-
-def _spellings(identifier: str) -> dict[str, str]:
-    """The assets that a layer names, by the paths in USD's messages, which mangle URLs."""
-    layer = Sdf.Layer.Find(identifier)
-    assets = filter(None, layer.GetCompositionAssetDependencies()) if layer else ()
-    return {Sdf.ComputeAssetPathRelativeToLayer(layer, asset): asset for asset in assets}
-
-
-def _file_name(identifier: str) -> str:
-    return Sdf.Layer.SplitIdentifier(identifier)[0].rpartition("/")[2]
-
-
-def _skips_missing(stage: Usd.Stage) -> bool:
-    return bool(stage.GetSessionLayer()) and _SKIPS_MISSING in stage.GetSessionLayer().customLayerData
-
-
-def _shared(stage: Usd.Stage, paths: list[str], message: str) -> Problem:
-    """One problem of several prims. It is no error if they are only materials."""
-    prims = map(stage.GetPrimAtPath, paths)
-    is_error = not (_skips_missing(stage) or all(prim and prim.IsA(UsdShade.NodeGraph) for prim in prims))
-    return Problem(paths[0], f"{message} {OR_SKIP}" if is_error else message, is_error, tuple(paths[1:]))
 
 
 def unit_problems(stage: Usd.Stage) -> list[Problem]:
@@ -189,11 +114,8 @@ def read_array(attribute: Usd.Attribute, code: float, dtype: Any, width: int = 0
     if value is None:
         return np.empty((0, *tail), dtype)
     array = np.asarray(value)
-    if (
-        array.dtype.kind not in ("iuf" if np.dtype(dtype).kind == "f" else "iu")
-        or array.ndim == 0
-        or array.shape[1:] != tail
-    ):
+    kinds = "iuf" if np.dtype(dtype).kind == "f" else "iu"
+    if array.dtype.kind not in kinds or array.ndim == 0 or array.shape[1:] != tail:
         raise UnusableError(f"{attribute.GetName()} has the wrong type")
     return array.astype(dtype, copy=False)
 
@@ -206,7 +128,3 @@ def sample_codes(*attributes: Usd.Attribute) -> NDArray[np.float64]:
 def just_after(code: float) -> float:
     """When to ask for a sample that is held. At its own code, rounding in a layer's offset may give the one before."""
     return code + 1e-9 + abs(code) * 1e-14
-
-
-def _one_line(text: str) -> str:
-    return re.sub(r"\s+", " ", without_owner(text)).strip()
