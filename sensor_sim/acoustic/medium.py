@@ -26,7 +26,7 @@ _shared: "WeakValueDictionary[tuple[int, float, bool], Media]" = WeakValueDictio
 def material_table(surfaces: materials.Table, wavenumber: float, kind: str) -> NDArray[np.float32]:
     """The rows [surfaces, 8] for one kind of object, padded to two quads."""
     rows, table = materials.radio(surfaces, 1000 * math.tau / wavenumber), np.zeros((len(surfaces), 8), np.float32)
-    amplitude = _CLOTHED if kind == PERSON else _AMPLITUDES[surfaces["material_id"] & 0xFF]
+    amplitude = _CLOTHED if kind == PERSON else _AMPLITUDES[materials.bases_of(surfaces)]
     # Grains that are smaller than the wave scatter less than their height alone would.
     grain = np.minimum(wavenumber * math.sqrt(2) * rows["roughness_m"] / rows["slope"], 1)
     table[:, 0], table[:, 1] = (1 + amplitude) / (1 - amplitude), wavenumber * rows["roughness_m"] * grain
@@ -37,7 +37,7 @@ def material_table(surfaces: materials.Table, wavenumber: float, kind: str) -> N
 def _assumed(surfaces: materials.Table, kind: str) -> materials.Table:
     """Walls and floors stay smooth unless they are labelled, since most are painted or tiled."""
     guessed = with_bases(surfaces, kind)
-    return np.where(guessed["material_id"] & 0xFF == BASES["concrete"], surfaces, guessed)
+    return np.where(materials.bases_of(guessed) == BASES["concrete"], surfaces, guessed)
 
 
 class Media:

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from sensor_sim.compute import DeviceArray, Event, Stream
 
+Singles = NDArray[np.float32]
+
 NO_WORLD = -1
 CUT_AT_START, CUT_AT_END = -1.0, 2.0  # a cut of 0 is none
 

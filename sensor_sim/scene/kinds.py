@@ -9,7 +9,7 @@ import numpy as np
 from pxr import Gf, Usd, UsdGeom
 
 from sensor_sim.scene.guesses import MATERIAL_WORDS, by_word, meaning_of
-from sensor_sim.scene.materials import TABLE
+from sensor_sim.scene.materials import TABLE, bases_of
 from sensor_sim.scene.scene import Scene
 from sensor_sim.scene.usd.stage import stage_axes
 
@@ -55,8 +55,8 @@ _NAMED_IN_LOG = 3
 class Kinds:
     """The kinds of a scene's classes and prims, as indices into `names`.
 
-    `for_radar`, it also knows a vehicle by its wheels, and logs each kind when it first assumes it. Otherwise only
-    what has a car's body is a vehicle.
+    With `for_radar`, it also knows a vehicle by its wheels, and logs each kind when it first assumes it. Otherwise
+    only what has a car's body is a vehicle.
     """
 
     def __init__(self, scene: Scene, for_radar: bool = True) -> None:
@@ -88,7 +88,7 @@ class Kinds:
             self._read_prims(assumed)
         if scene.surfaces is not self._surfaces:
             self._surfaces = surfaces = scene.surfaces
-            for base in TABLE["base"][np.unique(surfaces["guessed_base"][surfaces["material_id"] & 0xFF == 0])]:
+            for base in TABLE["base"][np.unique(surfaces["guessed_base"][bases_of(surfaces) == 0])]:
                 assumed[str(base)]["visual materials"] = None
         if self._for_radar:
             self._log(assumed)

@@ -162,7 +162,7 @@ def _apply_colours(out: Table, surfaces: Table, visual: bool) -> NDArray[np.floa
     responses, colour = colour_responses(surfaces, visual), np.nan_to_num(surfaces["colour"], nan=1)
     share = infrared(*colour.T, np.maximum) / WHITE_ALBEDO  # type: ignore[call-arg]
     share = np.choose(responses, [1, share, np.sqrt(share), colour.mean(axis=1)])
-    blended = out["diffuse"] * np.sqrt(WHITE_ALBEDO / TABLE["diffuse_905"][_fields(surfaces)[0]])
+    blended = out["diffuse"] * np.sqrt(WHITE_ALBEDO / TABLE["diffuse_905"][bases_of(surfaces)])
     white = np.choose(responses, [out["diffuse"], WHITE_ALBEDO, blended, 1])
     is_blended = responses == BLENDED  # a metal has little room beside its gloss, and its colours share that
     out["diffuse"] = np.minimum(
@@ -192,6 +192,11 @@ def radio(surfaces: Table, wavelength_mm: float) -> Table:
     out["roughness_m"], out["slope"] = roughness_mm / 1000, np.clip(roughness_mm / _GRAIN_MM, 0.1, 1)
     out["diffuse"], out["transmittance"] = rows["radio_albedo"], rows["radio_transmittance"]
     return out
+
+
+def bases_of(surfaces: Table) -> NDArray[np.uint32]:
+    """Each surface's row of `TABLE`, which is 0 if it has no label."""
+    return _fields(surfaces)[0]
 
 
 def _fields(surfaces: Table) -> tuple[NDArray[np.uint32], NDArray[np.uint32], NDArray[np.uint32]]:

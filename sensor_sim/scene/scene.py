@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import chain
 from numbers import Real
 from typing import cast
@@ -45,7 +46,6 @@ class Scene(StageMirror):
         self.extra_objects: list[Callable[[], Iterable[truth.SceneObject]]] = []  # that are not on the stage
         self.extra_boxes: list[Callable[[int, bool], Table]] = []  # of those, as `boxes` gives them
         self._sampler = Sampler(backend or host())
-        self._boxes: truth.Boxes | None = None
 
     def advance(self, start_ns: int, end_ns: int) -> None:
         """Begin a step, after `sync`. What edits keep moving from step to step gets the velocity that they imply."""
@@ -195,7 +195,7 @@ class Scene(StageMirror):
 
     def class_id(self, label: str) -> int:
         """The `ClassId` of a label, which is added to `classes` if it is new."""
-        return self._cache.classes.setdefault(label, len(self._cache.classes))
+        return self._cache.class_id(label)
 
     def snapshot(self, time_ns: int) -> Rows:
         """All that is seen at one time, as if nothing moved."""
@@ -222,7 +222,6 @@ class Scene(StageMirror):
 
     def boxes(self, time_ns: int, labelled_only: bool = True) -> Table:
         """The oriented boxes, as `truth.BOX` rows, of the objects that are seen at one time."""
-        self._boxes = self._boxes or truth.Boxes(self._world)
         found = self._boxes.at(self._instant(time_ns), labelled_only)
         if self.extra_boxes:
             found = np.concatenate([found, *(boxes(time_ns, labelled_only) for boxes in self.extra_boxes)])
@@ -231,13 +230,15 @@ class Scene(StageMirror):
 
     def boxes_over(self, times_ns: ArrayLike) -> tuple[Table, Table]:
         """The stage's labelled boxes that stay the same at some rising times, and the others as [times, objects]."""
-        self._boxes = self._boxes or truth.Boxes(self._world)
         return self._boxes.over(self._timeline.laps(np.asarray(times_ns, np.int64)), True)
 
     def object_frames(self, times_ns: ArrayLike) -> tuple[NDArray[np.uint32], Floats]:
         """The ids of the stage's objects that may move, and their poses [objects, times, 3, 4]; NaN while absent."""
-        self._boxes = self._boxes or truth.Boxes(self._world)
         return self._boxes.frames_at(self._timeline.laps(np.asarray(times_ns, np.int64)))
+
+    @cached_property
+    def _boxes(self) -> truth.Boxes:
+        return truth.Boxes(self._world)
 
     def _instant(self, time_ns: int) -> Times:
         return self._timeline.at(np.array([time_ns], np.int64))

@@ -111,11 +111,11 @@ class StageWeather:
                 self.problems.append(Problem(path, f"{full} has no effect, as {first.GetPath()} gives it already"))
 
     def _label_particles(self) -> None:
-        world, classes = self._world, self._world.cache.classes
+        world = self._world
         world.objects_revision += 1
         for number, kind in zip(world.reserve_ids(len(PARTICLES), "the weather"), PARTICLES, strict=True):
             label = f"weather:{kind}"
-            self.particles.append(SceneObject(number, classes.setdefault(label, len(classes)), label))
+            self.particles.append(SceneObject(number, world.cache.class_id(label), label))
 
 
 @lru_cache(1024)
@@ -125,23 +125,20 @@ def _has_weather(names: frozenset[str]) -> bool:
 
 def _curve(name: str, attribute: Usd.Attribute) -> Curve | float:
     """An attribute's checked value, or its values over time."""
-    quantity, full = QUANTITIES[name], attribute.GetName()
+    quantity, full, clear = QUANTITIES[name], attribute.GetName(), float(getattr(CLEAR, name))
 
     def checked(value: object, code: float) -> float:
-        return getattr(CLEAR, name) if value is None else quantity.checked(f"{full} at time code {code:g}", value)
+        return clear if value is None else quantity.checked(f"{full} at time code {code:g}", value)
 
     source = attribute.GetResolveInfo().GetSource()
     if source == Usd.ResolveInfoSourceSpline:
         spline = attribute.GetSpline()
         for code in spline.GetKnots().keys():  # noqa: SIM118 (it is no dict)
             checked(spline.Eval(code), code)
-        return lambda code: (
-            getattr(CLEAR, name)
-            if (value := spline.Eval(code)) is None
-            else min(max(value, quantity.low), quantity.high)
-        )
+        low, high = quantity.low, quantity.high
+        return lambda code: clear if (value := spline.Eval(code)) is None else min(max(value, low), high)
     if codes := attribute.GetTimeSamples():
         held = attribute.GetStage().GetInterpolationType() == Usd.InterpolationTypeHeld
         return _Samples(codes, [checked(attribute.Get(code), code) for code in codes], held)
     value = attribute.Get()
-    return getattr(CLEAR, name) if value is None else quantity.checked(full, value)
+    return clear if value is None else quantity.checked(full, value)

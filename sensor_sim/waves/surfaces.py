@@ -5,14 +5,14 @@ from numpy.typing import NDArray
 
 from sensor_sim.compute import Buffer, Value, formula, minimum, select
 from sensor_sim.scene.kinds import METALWORK, VEHICLE, Kinds
-from sensor_sim.scene.materials import BASES, Table
+from sensor_sim.scene.materials import BASES, Table, bases_of
 
 
 def with_bases(surfaces: Table, kind: str) -> Table:
     """Give the unlabelled surfaces the base that their visual material suggests, or else the kind's."""
     own = BASES["steel"] if kind in (VEHICLE, METALWORK) else BASES.get(kind, 0)
     surfaces, guessed = surfaces.copy(), np.where(surfaces["guessed_base"], surfaces["guessed_base"], own)
-    surfaces["material_id"] |= np.where(surfaces["material_id"] & 0xFF, 0, guessed).astype(np.uint32)
+    surfaces["material_id"] |= np.where(bases_of(surfaces), 0, guessed).astype(np.uint32)
     return surfaces
 
 

@@ -45,7 +45,7 @@ def material_table(
     table = np.zeros((len(kinds), len(surfaces), 8), np.float32)
     for out, kind in zip(table, kinds, strict=True):
         labelled = with_bases(surfaces, kind) if effects.assume_materials else surfaces
-        rows, bases = materials.radio(labelled, wavelength_m * 1000), labelled["material_id"] & 0xFF
+        rows, bases = materials.radio(labelled, wavelength_m * 1000), materials.bases_of(labelled)
         gammas = _GAMMAS[bases] * np.where(np.isin(bases, _PAVED), _WET_GAMMA**wetness, 1) * effects.clutter
         if kind == PERSON:
             rows[:], gammas[:] = (0, 0, 1, 0, 0), _BODY

@@ -5,10 +5,11 @@ from numpy.typing import NDArray
 from pxr import Usd
 
 from sensor_sim.rigid import Floats
+from sensor_sim.scene.arrays import Singles
+from sensor_sim.scene.content.implicits import grid_triangles
 from sensor_sim.scene.content.meshes import unit_normals
 from sensor_sim.scene.content.points import PointReader, among, fitting, perpendicular, repeated_mesh
 from sensor_sim.scene.content.rows import NO_ROWS, Rows
-from sensor_sim.scene.content.surfels.neighbours import Singles
 from sensor_sim.scene.materials import intensity_levels
 from sensor_sim.scene.usd.stage import FAR, UnusableError, read_array
 
@@ -114,7 +115,7 @@ class _NurbsSegments(_Segments):
         self._weights = weights[self._controls] if len(weights) else np.ones(self._controls.shape)
 
     def _blend(self, values: Singles, at: Floats) -> Floats:
-        """By the recurrence of Cox and de Boor."""
+        """Blend the control values by the recurrence of Cox and de Boor."""
         place, most = _evaluate(at, "linear", self._limits[..., None]), self._controls.shape[1]
         shares = np.zeros((len(place), len(at), most))
         shares[..., 0] = 1
@@ -156,10 +157,8 @@ class CurveReader(PointReader):
         if not usable.any():
             return NO_ROWS
         grid = np.arange(rings[0].size // 3, dtype=np.int32).reshape(rings.shape[1:3])
-        grid = grid if normals else np.hstack([grid, grid[:, :1]])
-        quads = np.stack([grid[:-1, :-1], grid[:-1, 1:], grid[1:, 1:], grid[1:, :-1]], axis=-1)
+        triangles = grid_triangles(grid if normals else np.hstack([grid, grid[:, :1]]))
         levels = intensity_levels(segments.sample(*intensity, np.array([0.5])).ravel())[usable] if intensity else None
-        triangles = quads[..., [0, 1, 2, 0, 2, 3]].reshape(-1, 3)
         pick = among(segments.middles, usable) if self.may_be_coloured else None
         return repeated_mesh(rings[usable].reshape(np.count_nonzero(usable), -1, 3), triangles, levels, pick)
 

@@ -157,10 +157,8 @@ class Group(Content):
         return max(self.unkeyed_pace(ends), self.keyed[1].pace(ends.codes) if self.keyed[1].timed else 1)
 
     def unkeyed_pace(self, ends: Times) -> int:
-        linkages, contents = (
-            (self._steered_rows[1], self._parent_poses),
-            (item.content for item in self._animated.values()),
-        )
+        linkages = self._steered_rows[1], self._parent_poses
+        contents = (item.content for item in self._animated.values())
         paces = [linkage.pace(ends.codes) for linkage in linkages if linkage.timed]
         return max([1, *paces, *(content.pace(ends) for content in contents if isinstance(content, Content))])
 

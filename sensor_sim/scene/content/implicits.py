@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 
 import numpy as np
+from numpy.typing import NDArray
 from pxr import Gf, Usd
 
 from sensor_sim.rigid import Floats
@@ -114,9 +115,8 @@ def _capsule(bottom: float, top: float, half: float) -> Revolved:
     sin = (bottom - top) / (2 * half)
     cos, low, high = math.sqrt(1 - sin**2), -half + bottom * sin, half + top * sin
     caps = [_ball(-half, bottom, -half - bottom, low), _ball(half, top, high, half + top)]
-    return Revolved(
-        np.array([_side(low, high, bottom * cos, top * cos), *(cap for cap in caps if cap[-1])], np.float32)
-    )
+    side = _side(low, high, bottom * cos, top * cos)
+    return Revolved(np.array([side, *(cap for cap in caps if cap[-1])], np.float32))
 
 
 class ChangingPart(Content):
@@ -144,6 +144,12 @@ class ChangingPart(Content):
         return 8
 
 
+def grid_triangles(grid: NDArray[np.integer]) -> NDArray[np.int32]:
+    """Two triangles for each cell of a grid [rows, columns] of point numbers."""
+    quads = np.stack([grid[:-1, :-1], grid[:-1, 1:], grid[1:, 1:], grid[1:, :-1]], axis=-1, dtype=np.int32)
+    return quads[..., [0, 1, 2, 0, 2, 3]].reshape(-1, 3)
+
+
 def tessellate(shape: Revolved, segments: int = 24) -> Mesh:
     """Triangles that approximate a curved shape, for drawing it."""
     points, triangles = list[Floats](), []
@@ -153,7 +159,6 @@ def tessellate(shape: Revolved, segments: int = 24) -> Mesh:
         radii = np.sqrt(np.maximum(-(a * z**2 + b * z + c), 0)) if k else np.array([radius, 0])[:: int(np.sign(b))]
         ring = radii[:, None] * np.exp(1j * around)
         grid = sum(map(len, points)) + np.arange(ring.size).reshape(ring.shape)
-        corners = grid[:-1, :-1], grid[:-1, 1:], grid[1:, 1:], grid[1:, :-1]
-        triangles.append(np.stack(corners, -1)[..., [0, 1, 2, 0, 2, 3]].reshape(-1, 3))
+        triangles.append(grid_triangles(grid))
         points.append(np.stack([ring.real.ravel(), ring.imag.ravel(), np.repeat(z, segments + 1)], -1))
-    return Mesh(np.concatenate(points).astype(np.float32), np.concatenate(triangles).astype(np.int32))
+    return Mesh(np.concatenate(points).astype(np.float32), np.concatenate(triangles))

@@ -16,7 +16,7 @@ from sensor_sim.scene.content.skin import Skin
 from sensor_sim.scene.content.triangulation import ALL, Indices, Points, Triangulation, cut_faces, value_numbers
 from sensor_sim.scene.limits import check_limit
 from sensor_sim.scene.transforms.timeline import Epochs, Times
-from sensor_sim.scene.usd.stage import FAR, UnusableError, read_array, sample_codes
+from sensor_sim.scene.usd.stage import FAR, UnusableError, prim_metres, read_array, sample_codes
 
 PartReader = Callable[[float, Callable[[float], float]], Part | None]  # as `MeshReader.part`
 
@@ -49,8 +49,7 @@ class Deforming(Mesh):
 def deforming(mesh: Mesh, points_at: Callable[[float, float], object], keys: Floats, placed_by: Usd.Prim) -> Deforming:
     """A mesh with moving points, in the space of the prim `placed_by`."""
     stage = placed_by.GetStage()
-    matrix = UsdGeom.Xformable(placed_by).ComputeLocalToWorldTransform(stage.GetStartTimeCode())
-    scale = max(matrix.GetRow3(axis).GetLength() for axis in range(3)) * UsdGeom.GetStageMetersPerUnit(stage)
+    scale = prim_metres(placed_by, stage.GetStartTimeCode())
     arrays = mesh.points, mesh.triangles, mesh.normals, mesh.subsets
     held = stage.GetInterpolationType() == Usd.InterpolationTypeHeld
     return Deforming(*arrays, points_at=points_at, keys=keys, metres_per_unit=scale, held=held)
@@ -112,15 +111,12 @@ class MeshReader:
         except UnusableError as reason:
             normals = None
             self.notes.setdefault(f"its normals are ignored: {reason}")
-        subsets = (
-            _by_triangle(self._subset_of_faces(code, len(cut.counts)), cut.counts)[cut.kept] if self.subsets else None
-        )
-        triangles = cut.by_corner(cut.indices)
-        return (
-            Mesh(cut.points, triangles, None if normals is None else cut.by_corner(normals), subsets)
-            if len(triangles)
-            else None
-        )
+        subsets = None
+        if self.subsets:
+            subsets = _by_triangle(self._subset_of_faces(code, len(cut.counts)), cut.counts)[cut.kept]
+        if not len(triangles := cut.by_corner(cut.indices)):
+            return None
+        return Mesh(cut.points, triangles, None if normals is None else cut.by_corner(normals), subsets)
 
     def triangulation(self, code: float) -> Triangulation | None:
         """How its faces are cut at one time, or None if it has none."""

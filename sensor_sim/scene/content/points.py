@@ -6,18 +6,17 @@ from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
-from pxr import Usd, UsdGeom
+from pxr import Usd
 
-from sensor_sim.scene.arrays import Mesh, Revolved
+from sensor_sim.scene.arrays import Mesh, Revolved, Singles
 from sensor_sim.scene.content.implicits import SPHERE
 from sensor_sim.scene.content.meshes import unit_normals
 from sensor_sim.scene.content.rows import NO_ROWS, Clip, Content, Part, Rows, at_rest, make_rows
 from sensor_sim.scene.content.surfels import fit_surfels
-from sensor_sim.scene.content.surfels.neighbours import Singles
 from sensor_sim.scene.limits import check_limit
 from sensor_sim.scene.materials import intensity_levels
 from sensor_sim.scene.transforms.timeline import Epochs, Times
-from sensor_sim.scene.usd.stage import FAR, UnusableError, read_array
+from sensor_sim.scene.usd.stage import FAR, UnusableError, prim_metres, read_array
 
 INTENSITY = "primvars:intensity"
 ATTRIBUTES = (
@@ -51,7 +50,7 @@ class PointReader:
 
     def __init__(self, prim: Usd.Prim, spend: Callable[[int], None]) -> None:
         self.prim, self.spend, self.notes = prim, spend, dict[str, None]()
-        self.has_intensity = prim.GetAttribute(INTENSITY).HasAuthoredValue() if prim.HasAttribute(INTENSITY) else False
+        self.has_intensity = prim.HasAttribute(INTENSITY) and prim.GetAttribute(INTENSITY).HasAuthoredValue()
         self.may_be_coloured = not self.has_intensity and bool(prim.GetAuthoredPropertiesInNamespace("primvars"))
 
     def read(self, code: float) -> Part | Content:
@@ -86,7 +85,7 @@ class PointReader:
             pick = among(pick, kept)
         if widths is None and (len(points) >= FEWEST_IN_MAP or self.prim.GetCustomDataByKey(IS_MAP)):
             self.spend(2 * len(points))
-            source, corners = fit_surfels(points, self._metres_per_unit(code))
+            source, corners = fit_surfels(points, max(prim_metres(self.prim, code), 1 / FAR))
             return repeated_mesh(corners, _fan(4), None if levels is None else levels[source], among(pick, source))
         widths = np.ones(len(points), np.float32) if widths is None else widths
         if normals is not None:
@@ -101,7 +100,7 @@ class PointReader:
 
     def primvar(self, name: str, code: float, sizes: Mapping[str, int]) -> tuple[Singles, str] | None:
         """A primvar's values, or those of the plain attribute, and the interpolation in `sizes` that they fit."""
-        for full_name in (f"primvars:{name}", name)[: 1 if name == "intensity" else 2]:
+        for full_name in [INTENSITY] if name == "intensity" else [f"primvars:{name}", name]:
             attribute = self.prim.GetAttribute(full_name)
             if len(values := read_array(attribute, code, np.float32, 3 * (name == "normals"))):
                 break
@@ -112,11 +111,6 @@ class PointReader:
                 raise UnusableError(f"the indices of its {name} name values that it does not have")
             values = values[index]
         return values, fitting(name, len(values), attribute.GetMetadata("interpolation"), sizes)
-
-    def _metres_per_unit(self, code: float) -> float:
-        matrix = UsdGeom.Xformable(self.prim).ComputeLocalToWorldTransform(code)
-        scale = max(matrix.GetRow3(axis).GetLength() for axis in range(3))
-        return max(scale * UsdGeom.GetStageMetersPerUnit(self.prim.GetStage()), 1 / FAR)
 
     def _discs(
         self, centres: Singles, normals: Singles, widths: Singles, levels: NDArray[np.int32] | None, pick: Pick | None
@@ -140,7 +134,7 @@ def fitting(name: str, count: int, interpolation: str, sizes: Mapping[str, int])
 
 
 def among(pick: Pick | None, kept: NDArray[np.integer] | NDArray[np.bool_] | np.bool_) -> Pick | None:
-    """The same for only some of the pieces."""
+    """A `Pick` that gives the values of only the pieces that are `kept`."""
     return (lambda values, interpolation: pick(values, interpolation)[kept]) if pick else None
 
 
@@ -174,7 +168,7 @@ class Spheres(Content):
     timed = False
 
     def __init__(self, rows: Rows, kept: object = None) -> None:
-        """It keeps alive what is `kept`, on which its rows' surfaces depend."""
+        """`kept` is held only so that it stays alive: the rows' surfaces depend on it."""
         self._rows, self.count, self._kept = rows, len(rows), kept
 
     @property

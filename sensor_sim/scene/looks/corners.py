@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pxr import Usd, UsdGeom
 
 from sensor_sim.rigid import Floats
-from sensor_sim.scene.arrays import Mesh
+from sensor_sim.scene.arrays import Mesh, Singles
 from sensor_sim.scene.content.implicits import CUBE, SQUARE, ChangingPart
 from sensor_sim.scene.content.meshes import MeshReader, Remeshed
 from sensor_sim.scene.content.rows import Content, Part
@@ -19,7 +19,6 @@ from sensor_sim.scene.content.triangulation import Triangulation
 from sensor_sim.scene.looks.maps import OBJECT_SPACE, WORLD_SPACE
 from sensor_sim.scene.looks.primvars import (
     Primvar,
-    Singles,
     colour_words,
     first_coordinates,
     projected,

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from sensor_sim.scene.arrays import Mesh
+from sensor_sim.scene.arrays import Mesh, Singles
 from sensor_sim.scene.colour import unpacked
 from sensor_sim.scene.content.instancers import Instancer
 from sensor_sim.scene.content.points import Balls, Pick, Pieces, Sampled, Spheres
 from sensor_sim.scene.content.rows import Content, Part, Rows, make_rows
 from sensor_sim.scene.looks.corners import Corners, words_of
-from sensor_sim.scene.looks.primvars import Primvar, Singles
+from sensor_sim.scene.looks.primvars import Primvar
 from sensor_sim.scene.looks.tints import Tinted
 
 Tint = Callable[[int, Singles], Tinted]  # as `Palette.tint`

@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pxr import Usd
 
+from sensor_sim.scene.arrays import Singles
 from sensor_sim.scene.colour import packed
 from sensor_sim.scene.content.triangulation import Triangulation, value_numbers
 from sensor_sim.scene.usd.stage import UnusableError, read_array
-
-Singles = NDArray[np.float32]
 
 # For a face that looks along -X, -Y, -Z, +X, +Y and +Z: the directions of u and v. Walls have their images upright.
 _ACROSS = np.array([(0, -1, 0), (1, 0, 0), (-1, 0, 0), (0, 1, 0), (-1, 0, 0), (1, 0, 0)], np.float32)

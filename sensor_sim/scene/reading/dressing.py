@@ -9,14 +9,14 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import numpy as np
 from pxr import UsdGeom
 
-from sensor_sim.scene.arrays import Mesh
+from sensor_sim.scene.arrays import Mesh, Singles
 from sensor_sim.scene.content.implicits import DIMENSIONS
 from sensor_sim.scene.content.instancers import Instancer
 from sensor_sim.scene.content.rows import Content, Part
 from sensor_sim.scene.looks.corners import Corners
 from sensor_sim.scene.looks.maps import Needs
 from sensor_sim.scene.looks.members import coloured_instancer, coloured_points
-from sensor_sim.scene.looks.primvars import Primvar, Singles, read_primvar
+from sensor_sim.scene.looks.primvars import Primvar, read_primvar
 from sensor_sim.scene.looks.tints import Tinted
 from sensor_sim.scene.reading.geometry import POINT_READERS, Geometry
 from sensor_sim.scene.reading.surfaces import Palette

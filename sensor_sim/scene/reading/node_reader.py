@@ -34,7 +34,7 @@ _LISTED_TYPES = {*SENSOR_TYPES, "RenderProduct", "DistantLight", "DomeLight", "D
 
 
 class NodeReader:
-    """It serves one update of one tree. `update` brings the tree of an instancer's prototype up to date."""
+    """Reads nodes during one update of one tree. `update` brings the tree of an instancer's prototype up to date."""
 
     def __init__(self, tree: Tree, update: Callable[[Tree, int], None]) -> None:
         self._tree, self._cache, self._update = tree, tree.cache, update
@@ -51,12 +51,8 @@ class NodeReader:
         info = node.info or self.read_info(node, prim)
         spans = () if info.flaw else overlap(inherited.spans, info.spans)
         drawn = inherited.drawn if info.purpose is None else info.purpose in ("default", "render")
-        bound, binder, instance_id, class_id = (
-            inherited.bound,
-            inherited.binder,
-            inherited.instance_id,
-            inherited.class_id,
-        )
+        bound, binder = inherited.bound, inherited.binder
+        instance_id, class_id = inherited.instance_id, inherited.class_id
         skinned = inherited.skinned or "skel:skeleton" in info.authored
         if info.bindings:
             bound |= (INSIDE if node.native else OUTSIDE) | BY_COLLECTION * info.bindings.by_collection
@@ -81,7 +77,7 @@ class NodeReader:
             tree.changed[node.slot], node.surface = node, 0
 
         if info.label:
-            class_id = self._cache.classes.setdefault(info.label, len(self._cache.classes))
+            class_id = self._cache.class_id(info.label)
         ids = node.ids
         if isinstance(content, Content) and content.id_count:
             self._reserve_ids(node, content.id_count)
@@ -148,9 +144,8 @@ class NodeReader:
             small.found(node, geometry)
         if isinstance(old, Part) and isinstance(new := geometry.content, Part) and info.kind.name not in POINT_READERS:
             moving = node.edits >= PROMOTING_EDITS and self._tree.is_world and not node.native
-            return replace(
-                geometry, content=Part(edited_shape(old.shape, new.shape, prim if moving else None), new.matrix)
-            )
+            shape = edited_shape(old.shape, new.shape, prim if moving else None)
+            return replace(geometry, content=Part(shape, new.matrix))
         return geometry
 
     def finish_small_meshes(self) -> None:

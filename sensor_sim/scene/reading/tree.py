@@ -286,6 +286,9 @@ class StageCache:
         self.recoloured: WeakSet[Node] = WeakSet()  # those whose primvars have been edited since that last ran
         self.begin_pass()
 
+    def class_id(self, label: str) -> int:
+        return self.classes.setdefault(label, len(self.classes))
+
     def native_prim(self, path: str) -> NativePrim:
         known = self.native.values.get(path)
         return known or self.native.set(path, NativePrim(self.stage.GetPrimAtPath(path), self.code))

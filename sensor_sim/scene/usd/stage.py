@@ -103,6 +103,13 @@ def stage_metres(stage: Usd.Stage) -> float:
     return metres
 
 
+def prim_metres(prim: Usd.Prim, code: float) -> float:
+    """The length in the world of one of a prim's own units, along the axis on which that is longest."""
+    matrix = UsdGeom.Xformable(prim).ComputeLocalToWorldTransform(code)
+    scale = max(matrix.GetRow3(axis).GetLength() for axis in range(3))
+    return float(scale * UsdGeom.GetStageMetersPerUnit(prim.GetStage()))
+
+
 def stage_to_world(stage: Usd.Stage) -> Gf.Matrix4d:
     return Gf.Matrix4d(Gf.Matrix3d(*(stage_metres(stage) * stage_axes(stage).T).ravel()), Gf.Vec3d(0))
 

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensor_sim.compute import Kernel, host
-from sensor_sim.scene.content.surfels.neighbours import Singles, SortedPoints, padded_rows
+from sensor_sim.scene.arrays import Singles
+from sensor_sim.scene.content.surfels.neighbours import SortedPoints, padded_rows
 from sensor_sim.scene.content.surfels.patches import FLAT, RING, ROUGH, SURE, Patches, fit_patches, refit_patches
 from sensor_sim.scene.content.surfels.scans import fit_scan
 

@@ -36,8 +36,7 @@ from sensor_sim.compute import (
     spread,
     xyz,
 )
-
-Singles = NDArray[np.float32]
+from sensor_sim.scene.arrays import Singles
 
 CELL_M = 0.01  # of the points in a cube of this side, only the centroid is kept
 _HALF_WIDTH = 1 << 20  # cells

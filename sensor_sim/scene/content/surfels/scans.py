@@ -21,10 +21,10 @@ from sensor_sim.compute import (
     spread,
     xyz,
 )
+from sensor_sim.scene.arrays import Singles
 from sensor_sim.scene.content.surfels.neighbours import (
     Cloud,
     Sector,
-    Singles,
     SortedPoints,
     find_nearest,
     padded_rows,
