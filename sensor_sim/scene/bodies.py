@@ -37,7 +37,7 @@ class _Batch:
 
 
 class SceneWithBodies:
-    """It stands in for the scene as the tracer's source. Bodies are numbered from 1, across batches."""
+    """Stands in for the scene as the tracer's source. Bodies are numbered from 1, across batches."""
 
     def __init__(self, scene: Scene) -> None:
         self._scene, self._next_body = scene, 1

@@ -16,7 +16,7 @@ def targets(prim: Usd.Prim, name: str) -> list[str]:
     return [str(path) for path in relationship.GetForwardedTargets()] if relationship else []
 
 
-def asks_for_pictures(product: Usd.Prim, asked: Collection[str] = ()) -> bool:
+def asks_for_pictures(product: Usd.Prim, asked: Collection[str]) -> bool:
     """Whether a RenderProduct wants something of a camera. A viewport's does only if its path is among `asked`."""
     names = [product.GetName(), *(path.rpartition("/")[2] for path in targets(product, "camera"))]
     is_viewport = "viewport" in names[0].lower() or any(name.startswith("OmniverseKit_") for name in names)

@@ -29,9 +29,9 @@ class Objects:
 
 
 def objects_during(scene: Scene, windows_ns: Sequence[tuple[int, int]]) -> Objects:
-    """An object moves with its own frame. If that stands still, it moves as far as both ends of its box do.
+    """The objects' boxes and poses over windows that follow one another, of which all or none are instants.
 
-    The windows follow one another, and either all or none of them are instants.
+    An object moves with its own frame. If that stands still, it moves as far as both ends of its box do.
     """
     starts_ns, ends_ns = np.array(windows_ns, np.int64).T
     segments, spans_ns = (SEGMENTS, ends_ns - starts_ns) if ends_ns[0] > starts_ns[0] else (1, np.array([INSTANT_NS]))

@@ -112,13 +112,13 @@ class Corners:
             spread(each) if isinstance(each, Primvar) else whole if each is None else _projected(mesh, each)
             for each in sources
         ]
-        words = words_of(colours[0], colours[1], spread)
+        words = packed_primvars(colours[0], colours[1], spread)
         if words is not None and (words == words[:, :1]).all():
             words = words[:, :1].copy()
         return replace(mesh, uvs=_by_subset(uvs, mesh), colours=words)
 
 
-def words_of(
+def packed_primvars(
     colour: Primvar | None, opacity: Primvar | None, spread: Callable[[Primvar], NDArray[np.int32]]
 ) -> NDArray[np.int32] | None:
     """Two primvars as `packed` words. Each is packed before it is `spread` over the corners, which are more."""

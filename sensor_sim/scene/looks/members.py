@@ -11,7 +11,7 @@ from sensor_sim.scene.colour import unpacked
 from sensor_sim.scene.content.instancers import Instancer
 from sensor_sim.scene.content.points import Balls, Pick, Pieces, Sampled, Spheres
 from sensor_sim.scene.content.rows import Content, Part, Rows, make_rows
-from sensor_sim.scene.looks.corners import Corners, words_of
+from sensor_sim.scene.looks.corners import Corners, packed_primvars
 from sensor_sim.scene.looks.primvars import Primvar
 from sensor_sim.scene.looks.tints import Tinted
 
@@ -26,7 +26,7 @@ def distinct_colours(
 
     Beyond `MOST_COLOURS`, close ones become one.
     """
-    words = words_of(colour, opacity, spread)
+    words = packed_primvars(colour, opacity, spread)
     assert words is not None
     for low_bits in (0, 3, 7, 15, 31):
         _, firsts, which = np.unique(words | low_bits * 0x01010101, return_index=True, return_inverse=True)
@@ -68,7 +68,7 @@ def coloured_points(
 
     def mesh(pieces: Pieces, code: float) -> Mesh:
         colour, opacity = picked(pieces.pick, code)
-        if (words := words_of(colour, opacity, lambda each: each.values)) is None:
+        if (words := packed_primvars(colour, opacity, lambda each: each.values)) is None:
             return pieces
         return replace(pieces, colours=words.repeat(len(pieces.triangles) // len(words))[:, None])
 

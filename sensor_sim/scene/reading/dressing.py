@@ -50,7 +50,7 @@ class Dresser:
         """Have the next update dress the nodes that edits of primvars or of materials may have changed."""
         cache, palette = self._cache, self._palette
         for node in sorted(cache.recoloured, key=lambda node: node.path):
-            if node.info and node.info.kind.name in POINT_READERS:  # it kept no link to its points if it had no primvar
+            if node.info and node.info.type.name in POINT_READERS:  # it kept no link to its points if it had no primvar
                 node.outdated |= not any(name.startswith("primvars:") for name in node.info.authored)
             node.info = None
             node.renew(geometry=False)
@@ -91,7 +91,7 @@ class Dresser:
         if isinstance(content, Instancer):
             return self._instancer(node, content), None
         assert node.info is not None
-        needs, kind, code = self._palette.needs(node.surface), node.info.kind.name, self._cache.code
+        needs, kind, code = self._palette.needs(node.surface), node.info.type.name, self._cache.code
         uvs, names = [each.uvs for each in needs if each.uvs], _first_names(needs)
         colour, opacity = self._primvar(node, names.colour, 3), self._primvar(node, names.opacity, 1)
         varies = [
@@ -133,11 +133,8 @@ class Dresser:
         attribute, code = f"primvars:{name}", self._cache.code
         try:
             for above in node.ancestry() if name else ():
-                if (
-                    above.info
-                    and attribute in above.info.authored
-                    and (found := self._reader(above)(name, width, code))
-                ):
+                is_authored = above.info and attribute in above.info.authored
+                if is_authored and (found := self._reader(above)(name, width, code)):
                     return found if above is node or found.is_constant else None
             if not name or node.tree.is_world:
                 return None

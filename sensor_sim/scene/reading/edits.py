@@ -127,7 +127,7 @@ class Changes:
         """Once a prim has a link of its own, moving it changes one matrix and nothing is rebuilt."""
         node.count_edit(MOVED)
         info, given = node.info, node.live_link and node.live_link.given
-        placed = info and info.kind.xformable and "xformOpOrder" in info.authored
+        placed = info and info.type.xformable and "xformOpOrder" in info.authored
         if given and info and placed and node.tree.is_world and not node.stale and (prim := node.prim):
             old, new = info.transform, read_transform(prim, self._cache.code, with_keys=False)
             if not (new.flaw or info.flaw) and new.resets == old.resets and bool(new.ask_usd) == bool(old.ask_usd):
@@ -163,9 +163,8 @@ class Changes:
         """A GeomSubset that is edited, added or removed changes its mesh."""
         now = self._cache.stage.GetPrimAtPath(prim)
         for parent in self._nodes(prim.GetParentPath()):
-            if parent.geometry and (
-                prim.name in parent.geometry.subsets or (now and now.GetTypeName() == "GeomSubset")
-            ):
+            geometry = parent.geometry
+            if geometry and (prim.name in geometry.subsets or (now and now.GetTypeName() == "GeomSubset")):
                 parent.outdated = True
                 parent.touch()
 

@@ -45,7 +45,7 @@ def read_gprim(
     spend: Callable[[int], None],
 ) -> Geometry:
     """What a gprim places. `skeletons` is given if one may skin it; `placed` and `spend` are `MeshReader`'s."""
-    kind = info.kind.name
+    kind = info.type.name
     notes: list[str] = []
     if kind not in DIMENSIONS and kind not in ("Mesh", "TetMesh", *POINT_READERS):
         return Geometry(None, (_NO_SURFACE.format(kind),))

@@ -71,7 +71,7 @@ class NodeReader:
         if content is not None and geometry:
             if node.slot is None:
                 node.slot = tree.slots.take(node.path)
-            if info.kind.gprim and (bound or geometry.subsets or geometry.has_intensity):
+            if info.type.gprim and (bound or geometry.subsets or geometry.has_intensity):
                 tree.unbound[node] = None
         if node.slot is not None:
             tree.changed[node.slot], node.surface = node, 0
@@ -95,7 +95,7 @@ class NodeReader:
 
         link, offset = place(node, info, inherited, self.origin)
         node.state = State(link, offset, spans, drawn, bound, binder, skinned, instance_id, class_id)
-        if info.kind.name == "Skeleton":
+        if info.type.name == "Skeleton":
             self.tell_skins(node)
         self._note(node, info, geometry)
         node.inherited, node.stale = inherited, False
@@ -107,9 +107,9 @@ class NodeReader:
             cache.readers.add(info.prototype, node)
         for path in info.bindings.prims if info.bindings else ():
             cache.binders.add(path, node)
-        if info.kind.name in _LISTED_TYPES:
-            tree.listed[node] = info.kind.name
-            tree.listed_changed |= not node.listed  # it is new, or was composed again and may have changed places
+        if info.type.name in _LISTED_TYPES:
+            tree.listed[node] = info.type.name
+            tree.listed_changed |= not node.children_known  # it is new, or was composed again and may have moved
         elif node.inherited:
             tree.listed_changed |= bool(tree.listed.pop(node, None))
         if node.inherited and info.transform.matrix != node.matrix:  # however it was edited
@@ -122,9 +122,9 @@ class NodeReader:
         if node.prototypes:
             node.prototypes = ()
             self._tree.objects_revision += 1
-        if info.kind.name == "PointInstancer":
+        if info.type.name == "PointInstancer":
             return self._read_instancer(node, depth)
-        if not info.kind.gprim:
+        if not info.type.gprim:
             return None
         if skinned or not node.native:
             return self._read_gprim(node, node.prim if node.native else prim, info, skinned)
@@ -142,7 +142,7 @@ class NodeReader:
         geometry = read_gprim(prim, info, cache.code, skeletons, lambda: node.prim, spend)
         if small and info.plain_normals is not None:
             small.found(node, geometry)
-        if isinstance(old, Part) and isinstance(new := geometry.content, Part) and info.kind.name not in POINT_READERS:
+        if isinstance(old, Part) and isinstance(new := geometry.content, Part) and info.type.name not in POINT_READERS:
             moving = node.edits >= PROMOTING_EDITS and self._tree.is_world and not node.native
             shape = edited_shape(old.shape, new.shape, prim if moving else None)
             return replace(geometry, content=Part(shape, new.matrix))
@@ -190,7 +190,7 @@ class NodeReader:
         tree, warnings = self._tree, geometry.notes + info.warnings if geometry else info.warnings
         if info.flaw:
             warnings = (f"skipped: {info.flaw}", *warnings)
-        if not tree.is_world and info.kind.name in SENSOR_TYPES and info.kind.name not in IDLE_TYPES:
+        if not tree.is_world and info.type.name in SENSOR_TYPES and info.type.name not in IDLE_TYPES:
             warnings += ("a PointInstancer does not repeat sensors",)
         if info.bindings and not node.native:
             for path in filter(self._missing, info.bindings.prims):

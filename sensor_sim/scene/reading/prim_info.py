@@ -38,7 +38,7 @@ _MESH_OPTIONS = {"velocities", "holeIndices", "orientation", "normals:indices", 
 _NORMALS = {"normals", "primvars:normals"}
 
 
-class Kind(NamedTuple):
+class PrimType(NamedTuple):
     """A type of prim. One that USD does not know, such as a sensor, is taken to be placed like an Xform."""
 
     name: str
@@ -59,7 +59,7 @@ class Bindings(NamedTuple):
 class PrimInfo:
     """What a prim says of itself. The prims in native instances share their prototype's."""
 
-    kind: Kind
+    type: PrimType
     authored: frozenset[str]  # the names of its properties
     transform: Transform
     spans: Spans  # when it does not hide itself
@@ -76,28 +76,28 @@ class PrimInfo:
 class _Layout:
     """What follows from a prim's type and the names of its properties. A stage's prims share a few of these."""
 
-    def __init__(self, kind: Kind, *names: str) -> None:
+    def __init__(self, prim_type: PrimType, *names: str) -> None:
         self.authored = authored = frozenset(names)
         self.bindings = tuple(name for name in names if name.startswith("material:binding"))
         self.labels = [name for name in names if name.startswith("semantics:labels:")]
         self.labels += [name for name in names if name.endswith(":semanticData")]
-        self.placed = kind.xformable and "xformOpOrder" in authored
-        self.has_purpose = kind.imageable and "purpose" in authored
-        self.has_visibility = kind.imageable and "visibility" in authored
-        plain = kind.name == "Mesh" and authored >= _MESH_ARRAYS and authored.isdisjoint(_MESH_OPTIONS)
+        self.placed = prim_type.xformable and "xformOpOrder" in authored
+        self.has_purpose = prim_type.imageable and "purpose" in authored
+        self.has_visibility = prim_type.imageable and "visibility" in authored
+        plain = prim_type.name == "Mesh" and authored >= _MESH_ARRAYS and authored.isdisjoint(_MESH_OPTIONS)
         self.plain_normals = "".join(authored & _NORMALS) if plain and not authored >= _NORMALS else None
-        self.warnings = tuple(name_warnings(*kind, authored))
+        self.warnings = tuple(name_warnings(*prim_type, authored))
         self.plain_order = Vt.TokenArray()  # the last xformOpOrder with no mistake and no reset
 
 
-_kinds: dict[str, Kind] = {}
+_types: dict[str, PrimType] = {}
 _layout = lru_cache(1024)(_Layout)
 
 
 def read_info(prim: Usd.Prim, code: float, with_keys: bool = True) -> PrimInfo:
     """Read a prim at a time code. `with_keys` is as for `read_transform`."""
-    kind = _kinds.get(type_name_of(prim)) or _kind_of(prim)
-    layout = _layout(kind, *property_names_of(prim))
+    prim_type = _types.get(type_name_of(prim)) or _type_of(prim)
+    layout = _layout(prim_type, *property_names_of(prim))
     purpose, transform, warnings = None, _NO_TRANSFORM, layout.warnings
     if layout.has_purpose and (attribute := attribute_of(prim, "purpose")) and attribute.HasAuthoredValue():
         purpose = value_of(attribute)
@@ -114,7 +114,7 @@ def read_info(prim: Usd.Prim, code: float, with_keys: bool = True) -> PrimInfo:
             warnings += mistakes
         warnings += matrix_warnings(transform.matrix)
     return PrimInfo(
-        kind,
+        prim_type,
         layout.authored,
         transform,
         _visible_spans(attribute_of(prim, "visibility")) if layout.has_visibility else _ALWAYS,
@@ -137,11 +137,11 @@ def overlap(first: Spans, second: Spans) -> Spans:
     return tuple((start, until) for start, until in shared if start < until)
 
 
-def _kind_of(prim: Usd.Prim) -> Kind:
+def _type_of(prim: Usd.Prim) -> PrimType:
     name = prim.GetTypeName()
     foreign = bool(name) and prim.GetPrimTypeInfo().GetSchemaType().isUnknown
     imageable, xformable = foreign or prim.IsA(UsdGeom.Imageable), foreign or prim.IsA(UsdGeom.Xformable)
-    return _kinds.setdefault(name, Kind(name, imageable, xformable, prim.IsA(UsdGeom.Gprim)))
+    return _types.setdefault(name, PrimType(name, imageable, xformable, prim.IsA(UsdGeom.Gprim)))
 
 
 def _read_bindings(prim: Usd.Prim, names: tuple[str, ...]) -> Bindings | None:

@@ -18,11 +18,11 @@ from sensor_sim.scene.usd.stage import UnusableError
 
 _LEAF_TYPES = {"PointInstancer", "Material", "NodeGraph"}  # nothing beneath them is seen where it stands
 _IN_PROTOTYPE = Usd.TraverseInstanceProxies(Usd.PrimIsActive & Usd.PrimHasDefiningSpecifier)
-_RUN = 64
+_RUN = 64  # siblings that are read together
 
 
 def update(tree: Tree, depth: int = 0) -> None:
-    """If a limit stops it, the tree's group stays as it was, and the next update takes up what is left."""
+    """Read what is out of date. If a limit stops that, the tree's group stays as it was until the next update."""
     if tree.updating:
         raise UnusableError(f"its prototype {tree.root.path} contains it")
     if tree.root.dirty or tree.changed:
@@ -44,7 +44,7 @@ class _Reader:
         tree, root = self._tree, self._tree.root
         if not tree.exists:
             self._drop(root)
-            root.children, root.dirty_children, root.stale, root.listed = {}, None, False, True
+            root.children, root.dirty_children, root.stale, root.children_known = {}, None, False, True
         else:
             if root.info is None and not tree.is_world:
                 self._find_prototype_context()
@@ -68,7 +68,7 @@ class _Reader:
             if prim is None:
                 prim = node.native.prim if node.native else node.prim
             self._nodes.derive(node, prim, inherited, depth)
-        if not node.listed:
+        if not node.children_known:
             visits = self._list_children(node, node.prim if prim is None else prim)
         else:
             names = self._recheck_children(node)
@@ -108,10 +108,10 @@ class _Reader:
         assert info is not None
         native = cache.native_prim(info.prototype) if info.prototype else node.native
         names: list[str] = []
-        if info.kind.name not in _LEAF_TYPES:
+        if info.type.name not in _LEAF_TYPES:
             names = native.children if native else filtered_child_names_of(prim, self._predicate)
         if not (names or node.children):
-            node.listed = True
+            node.children_known = True
             return []
         cache.spend("prims", len(names), node.path)
         tree, old, prefix = self._tree, node.children, node.path.rstrip("/") + "/"
@@ -121,7 +121,7 @@ class _Reader:
         for name, child in node.children.items():
             if native or child.native:
                 child.native = native and cache.native_prim(f"{native.path}/{name}")
-        node.listed = True
+        node.children_known = True
         if native or not names:
             return [(child, None) for child in node.children.values()]
         return list(zip(node.children.values(), prim.GetFilteredChildren(self._predicate), strict=True))
@@ -131,7 +131,7 @@ class _Reader:
         assert node.info is not None
         marked = node.dirty_children or {}
         # A native instance's children change only with its prototype, which has them all listed again.
-        if not (node.native or node.info.prototype or node.info.kind.name in _LEAF_TYPES):
+        if not (node.native or node.info.prototype or node.info.type.name in _LEAF_TYPES):
             for name in (name for name, may_come_or_go in marked.items() if may_come_or_go):
                 prim = node.prim.GetChild(name)
                 if not (prim and self._predicate(prim)):
@@ -156,5 +156,5 @@ class _Reader:
             for nodes in (tree.unbound, tree.noted, tree.listed):
                 nodes.pop(node, None)
             node.slot = node.inherited = node.info = node.geometry = node.live_link = None
-            node.ids, node.prototypes, node.listed = NO_IDS, (), False
+            node.ids, node.prototypes, node.children_known = NO_IDS, (), False
             self._nodes.tell_skins(node)

@@ -73,7 +73,7 @@ class Node(_WeaklyReferable):
     matrix: Gf.Matrix4d = field(init=False)  # its own transform, as last read
     stale: bool = True  # its state must be worked out again
     outdated: bool = False  # its geometry must be read again
-    listed: bool = False  # its children are known
+    children_known: bool = False
     dirty_children: dict[str, bool] | None = None  # those to visit, and whether each may have come or gone
     edits: int = 0
     live_link: Link | None = None  # its own, if edits can move it by changing one source's row
@@ -91,7 +91,7 @@ class Node(_WeaklyReferable):
     @property
     def dirty(self) -> bool:
         """Whether it or any node beneath it is out of date."""
-        return self.stale or not self.listed or bool(self.dirty_children)
+        return self.stale or not self.children_known or bool(self.dirty_children)
 
     def subtree(self) -> Iterator["Node"]:
         """It and all beneath it, parents first."""
@@ -123,7 +123,7 @@ class Node(_WeaklyReferable):
             node.stale = True
             node.dirty_children = dict.fromkeys(node.children, False) | (node.dirty_children or {})
             if geometry:
-                node.info, node.outdated, node.listed = None, True, False
+                node.info, node.outdated, node.children_known = None, True, False
         self._lead_here()
 
     def count_edit(self, kind: int) -> None:
@@ -196,7 +196,7 @@ class Tree:
         self.unbound: dict[Node, None] = {}  # those that wait for their materials
         self.noted: dict[Node, None] = {}  # those with problems or prototypes
         self.notes_changed = False
-        self.listed: dict[Node, str] = {}  # sensors and products, with their types
+        self.listed: dict[Node, str] = {}  # sensors, products and lights, with their types
         self.listed_changed = True
         self.changed_objects: WeakSet[Node] | None = None  # kept only for boxes, once those are asked for
 
@@ -233,7 +233,7 @@ class Tree:
         return found
 
     def listed_in_order(self) -> list[tuple[str, str]]:
-        """The path and type of each sensor and product, in the stage's order."""
+        """The path and type of each sensor, product and light, in the stage's order."""
         branches: dict[Node, dict[str, Node]] = {}
         for node in (node for listed in self.listed for node in listed.ancestry()):
             if node.parent:

@@ -114,7 +114,7 @@ class EditVelocities:
         return np.stack([rates[..., 3], (spin - spin.swapaxes(1, 2))[:, (2, 0, 1), (1, 2, 0)] / 2], axis=1)
 
     def pace(self, linkage: Linkage) -> tuple[int, float, bool]:
-        """As `Scene.edit_pace` gives it, for some frames."""
+        """Of the edits that move some frames: when the next is due, their period in seconds, and if one teleports."""
         self._find_rates()
         moving = self._moving.items()
         edits = [each for (node, kind), each in moving if kind == MOVED and node.live_link in linkage.given_rows]
@@ -195,13 +195,10 @@ class EditVelocities:
         for (node, kind), history in self._moving.items():
             row = linkage.given_rows.get(node.live_link) if kind == MOVED and node.live_link else None
             # Before a time sample's edit, the samples themselves give the velocity.
-            if (
-                row is not None
-                and history.rate is not None
-                and not (history.value.keyed and times.ns[0] < history.time_ns)
-            ):
-                nudges = np.zeros((linkage.given_count, 1, 3, 4)) if nudges is None else nudges
-                nudges[row] = history.rate * _NUDGE_S
+            if row is None or history.rate is None or (history.value.keyed and times.ns[0] < history.time_ns):
+                continue
+            nudges = np.zeros((linkage.given_count, 1, 3, 4)) if nudges is None else nudges
+            nudges[row] = history.rate * _NUDGE_S
         if nudges is None:
             return None
         behind, ahead = (linkage.evaluate(times, sign * nudges)[linkage.rows, 0] for sign in (-1, 1))
@@ -233,14 +230,11 @@ def _value_of(node: Node, kind: int, code: float) -> _Value | None:
         return None if placements is None else _Value(placements, content.usd_ids)
     if not isinstance(content, Part):
         return None
-    if node.info.kind.name not in ("Mesh", "TetMesh"):
+    if node.info.type.name not in ("Mesh", "TetMesh"):
         return _Value(columns(content.matrix)[None])
     assert isinstance(content.shape, Mesh)
-    return (
-        None
-        if isinstance(content.shape, Deforming) and len(content.shape.keys)
-        else _Value(content.shape.points.astype(np.float64))
-    )
+    is_keyed = isinstance(content.shape, Deforming) and len(content.shape.keys)
+    return None if is_keyed else _Value(content.shape.points.astype(np.float64))
 
 
 def _to_metres(node: Node, kind: int) -> Floats:
