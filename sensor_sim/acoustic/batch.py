@@ -15,7 +15,7 @@ from sensor_sim.trace import View
 
 
 class AcousticBatch(BatchTracer):
-    """Each mount counts as a beam, along its axis."""
+    """A batch of ultrasonic sensors. Each mount counts as a beam, along its axis."""
 
     channels = ("Range", "Coordinates", "Amplitudes")
 

@@ -7,6 +7,7 @@ from sensor_sim.acoustic.records import SPREAD, glint_in, power_in, wave_in
 from sensor_sim.compute import (
     Buffer,
     Value,
+    Vec,
     any_lane,
     clamp,
     exp,
@@ -28,7 +29,6 @@ from sensor_sim.compute import (
 )
 from sensor_sim.compute.poses import load_pose, transform_point
 from sensor_sim.compute.structs import advanced
-from sensor_sim.compute.vectors import Vec
 from sensor_sim.outputs.frames import VALID
 from sensor_sim.sensors.knots import split
 
@@ -67,9 +67,8 @@ def shape(job: Job, index: Value) -> None:
             glint = maximum(glint, select(inside, amplitude * _bell(f32(number) - place, variance), 0))
 
     level = sqrt(maximum(real**2 + imaginary**2, glint**2) + power) * job.settings.gains[number]
-    noisy = level + _noise(
-        job, record // job.firing.records, job.firing.record_ways[record % job.firing.records], number
-    )
+    sensor, way = record // job.firing.records, job.firing.record_ways[record % job.firing.records]
+    noisy = level + _noise(job, sensor, way, number)
     records.levels[index], records.noisy[index] = level, noisy
     heard = noisy > job.settings.thresholds[number]
     if any_lane(heard):
@@ -98,7 +97,7 @@ def present(job: Job, index: Value) -> None:
 
 @routine
 def _range_m(job: Job, record: Value) -> Value:
-    """That of the first peak over the threshold, as REP 117 has it."""
+    """The range of the first peak over the threshold, as REP 117 has it."""
     noisy, onset = job.records.noisy, i32(job.records.onsets[record])
     if onset < 2:
         return f32(math.inf)

@@ -22,7 +22,7 @@ from sensor_sim.trace import View
 
 
 class Acoustic(Sensor):
-    """All its products are traced in one launch. A product whose pose is lost gives no frames."""
+    """Like ultrasonic sensors, traced in one launch. A product whose pose is lost gives no frames."""
 
     profile: AcousticProfile
 
@@ -118,10 +118,8 @@ class Acoustic(Sensor):
         self.failures = {product: self.mount.no_pose(product) for product in trajectory.unposed}
         identity, end_ns = (scan, scan + self._frame_shift, self.from_ns), self.profile.schedule.start_ns(scan + 1)
         return [
-            Frame(
-                self.from_ns, end_ns, AcousticScan(self.profile, *identity, tensors.part(product)), render_vars, product
-            )
-            for product, render_vars in enumerate(self._vars_of_products)
+            Frame(self.from_ns, end_ns, AcousticScan(self.profile, *identity, tensors.part(product)), outputs, product)
+            for product, outputs in enumerate(self._vars_of_products)
             if product not in self.failures
         ]
 

@@ -22,8 +22,8 @@ MAX_RAYS = 2**22  # of one ping
 _NOMINAL_MEMBRANE_M = 0.03
 _HALF_HEIGHT_WIDTH = math.sqrt(8 * math.log(2))  # of a Gaussian, in standard deviations
 _WIDEST_PULSE = 80  # its standard deviation, in samples
-_NARROWEST = 300
-_BASIC_ONLY = ("pulsePower", "gainCoeffs", "directivityCoeffs")
+_NARROWEST = 300  # the greatest `narrowness`
+_DEFAULT_WITH_INTERFERENCE = ("pulsePower", "gainCoeffs", "directivityCoeffs")
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +144,8 @@ def read_profile(authored: Authored) -> AcousticProfile:
             raise table.refuse(name, "must not be empty")
     if values.enableInterference:
         defaults = ACOUSTIC_TABLE.read(replace(authored, values={}))
-        vars(values).update({name: getattr(defaults, name) for name in _BASIC_ONLY}, noiseMin=0, noiseMax=0)
+        vars(values).update({name: getattr(defaults, name) for name in _DEFAULT_WITH_INTERFERENCE})
+        values.noiseMin = values.noiseMax = 0
 
     topology = Topology.read(authored, values.enableInterference)
     profile = AcousticProfile(Schedule.read(SHARED_TABLE, authored), read_axes(authored), values, ranging, topology)

@@ -20,20 +20,18 @@ class _PlaceAndRender(Struct):
 
 
 class CameraBatch(BatchTracer):
-    """It gives the images that the profile's `outputs` name. With no rate, a frame ends with each step."""
+    """Gives the images that the profile's `outputs` name. With no rate, a frame ends with each step."""
 
     def __init__(self, setup: BatchSetup, profile: CameraProfile) -> None:
         self._setup, self._profile, self.channels = setup, profile, profile.outputs
         if TRUE_DEPTH in self.channels and profile.depth.source not in self.channels:  # so `depth` has its errors
             self.channels += (MEASURED_DEPTH,)
-        for name in (name for name in self.channels if name not in IMAGES):
-            hint = suggestion(name, IMAGES)
+        if unknown := [name for name in self.channels if name not in IMAGES]:
+            name, hint = unknown[0], suggestion(unknown[0], IMAGES)
             raise SensorSimError(f"a batch's outputs must be images, of {', '.join(IMAGES)}; not {name!r:.60}{hint}")
         self._renderer = renderer = Renderer(setup.scene, setup.pool, profile, len(setup))
-        self.beams, self.shapes = (
-            profile.lens.width * profile.lens.height,
-            {name: renderer.shape(name) for name in IMAGES},
-        )
+        self.beams = profile.lens.width * profile.lens.height
+        self.shapes = {name: renderer.shape(name) for name in IMAGES}
         if renderer.indices > MAX_PIXELS:
             size = f"{len(setup):,} cameras of {profile.lens.width} x {profile.lens.height}"
             raise SensorSimError(f"{size} are too many: a batch has at most {MAX_PIXELS:,} pixels. Set `resolution`")
@@ -52,9 +50,7 @@ class CameraBatch(BatchTracer):
                 return None
         if stamp_ns < since_ns:
             return None
-        first_ns, last_ns = (
-            (stamp_ns + shutter.exposure_ns, stamp_ns + shutter.span_ns) if setup.motion else (end_ns,) * 2
-        )
+        first_ns, last_ns = shutter.window_ns(stamp_ns) if setup.motion else (end_ns, end_ns)
         count = len(knot_offsets_ns(last_ns - first_ns))
         knots, view = self._knotting.plan(setup, count, first_ns, last_ns), setup.view(first_ns, last_ns, False)
         rendering, launch, images = self._renderer.launch(self._traced, knots, view, first_ns, shutter.lines)

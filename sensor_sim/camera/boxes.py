@@ -52,9 +52,7 @@ def box_record(name: str, sight: Sight) -> Record:
     if labelled_only:
         record = {"id": stable_ids(objects["instance_id"]), "semantic_id": stable_ids(objects["class_id"] + UNLABELLED)}
     record["render_tile_id"] = np.repeat(np.arange(len(seen), dtype=np.uint32), [len(each) for each in seen])
-    record |= (
-        _solids(objects, sight.to_stage) if kind == SOLID else {"extent": np.concatenate(extents).astype(np.int32)}
-    )
+    record |= _solids(objects, sight.to_stage) if kind == SOLID else {"extent": np.concatenate(extents).astype("i4")}
     return record | ({"valid_count": np.array([len(objects)], np.uint32)} if labelled_only else {})
 
 

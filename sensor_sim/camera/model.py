@@ -45,11 +45,8 @@ def _warnings(authored: Authored) -> list[str]:
 
 def _describe(profile: CameraProfile) -> str:
     lens = profile.lens
-    field = (
-        f"{lens.width / lens.fx:.4g} m"
-        if lens.model == tables.ORTHOGRAPHIC
-        else f"{math.degrees(lens.fov_x_rad):.4g} degrees"
-    )
+    is_parallel = lens.model == tables.ORTHOGRAPHIC
+    field = f"{lens.width / lens.fx:.4g} m" if is_parallel else f"{math.degrees(lens.fov_x_rad):.4g} degrees"
     shutter = f", rolling for {profile.shutter.span_ns / 1e6:.4g} ms" if profile.shutter.span_ns else ""
     reach = f"from {profile.near_m:.6g} to {profile.far_m:.7g} m"
     depth = profile.depth
@@ -81,7 +78,7 @@ MODEL = Model(
     fails_unknown_outputs=True,  # stages that were made for a renderer ask for much else, and must still pass `check`
     from_product=tables.FROM_PRODUCT,
     requested_channels=(),
-    check_tiles=lambda *_: None,  # `read` does
+    check_tiles=lambda *_: None,  # `read` checks them
     warnings=_warnings,
     describe=_describe,
     batch=CameraBatch,

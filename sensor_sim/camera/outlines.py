@@ -51,10 +51,8 @@ def loose_extents(profile: CameraProfile, objects: Table, rows: Instances, to_ca
 
 def _in_pixels(lens: Lens, extents: Floats) -> Floats:
     """The pixels whose middles are within some extents."""
-    low, high = (
-        np.maximum(np.ceil(extents[:, 0]), 0),
-        np.minimum(np.floor(extents[:, 1]), (lens.width - 1, lens.height - 1)),
-    )
+    low = np.maximum(np.ceil(extents[:, 0]), 0)
+    high = np.minimum(np.floor(extents[:, 1]), (lens.width - 1, lens.height - 1))
     return np.where(np.all(low <= high, axis=1, keepdims=True)[..., None], np.stack([low, high], axis=1), NOWHERE)
 
 
@@ -77,10 +75,8 @@ def _of_boxes(profile: CameraProfile, objects: Table, to_camera: Floats) -> tupl
     extents = np.stack([edges[:, :, 0].min(axis=1), edges[:, :, 1].max(axis=1)], axis=1)
     if lens.bends:  # what is behind the camera, or beyond the lens's field, would lie around the image
         in_reach = (np.linalg.norm(points, axis=-1) <= profile.far_m) | (lens.model != FISHEYE)
-        in_image, shows = (
-            ((pixels > -1) & (pixels < (lens.width, lens.height))).all(axis=-1),
-            np.zeros(kept.shape, bool),
-        )
+        in_image = ((pixels > -1) & (pixels < (lens.width, lens.height))).all(axis=-1)
+        shows = np.zeros(kept.shape, bool)
         shows[kept] = (lens.covers(points) & in_reach & in_image).any(axis=1)
         extents[~shows.any(axis=1)] = NOWHERE
         is_cut |= ~lens.covers(corners).all(axis=1)
@@ -100,9 +96,7 @@ def _of_hulls(lens: Lens, points: Floats) -> Floats:
 def _hull(shape: Shape) -> Floats:
     """A shape's outermost points. They fall short of a ball by 1.5% of its radius at most."""
     if shape not in _hulls:
-        points = (
-            shape.points if isinstance(shape, Mesh) else np.concatenate([_points_on(each) for each in shape.patches])
-        )
+        points = shape.points if isinstance(shape, Mesh) else np.concatenate(list(map(_points_on, shape.patches)))
         if len(points) > len(_DIRECTIONS):
             scaled = (points - points[0]) / np.maximum(np.ptp(points, axis=0), 1e-30)
             points = points[np.unique([(scaled @ direction).argmax() for direction in _DIRECTIONS])]

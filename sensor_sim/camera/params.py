@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sensor_sim.camera.attributes import COEFFICIENTS, ORTHOGRAPHIC
+from sensor_sim.camera.attributes import COEFFICIENTS, OPENCV, ORTHOGRAPHIC
 from sensor_sim.camera.profile import CameraProfile
 from sensor_sim.rigid import Floats, invert, pose
 from sensor_sim.sensors.params import Params, scalars
@@ -10,11 +10,11 @@ from sensor_sim.sensors.reference import AXES
 
 
 def camera_params(profile: CameraProfile, sensor_pose: Floats, to_stage: Floats) -> Params:
-    """`to_stage` [3, 3] leads from the world's axes and metres to the stage's."""
+    """One camera's params. `to_stage` [3, 3] leads from the world's axes and metres to the stage's."""
     lens, usd, units_per_m = profile.lens, profile.usd, float(np.linalg.norm(to_stage[0]))
     on_stage = pose(to_stage @ sensor_pose[:, :3] @ AXES["camera"].T / units_per_m, to_stage @ sensor_pose[:, 3])
     near, far = profile.near_m * units_per_m, profile.far_m * units_per_m
-    terms = dict.fromkeys(COEFFICIENTS["opencvPinhole"], 0.0)
+    terms = dict.fromkeys(COEFFICIENTS[OPENCV], 0.0)
     terms |= zip(COEFFICIENTS.get(lens.model, ()), lens.coefficients, strict=True)
     vectors = {
         "view_matrix": np.vstack([invert(on_stage), (0, 0, 0, 1)]).T,

@@ -34,6 +34,10 @@ class Shutter:
         """From the start of a frame to its last line."""
         return self.exposure_ns + round((self.lines - 1) * self.offset_ns)
 
+    def window_ns(self, start_ns: int) -> tuple[int, int]:
+        """When the first and the last line of a frame are seen."""
+        return start_ns + self.exposure_ns, start_ns + self.span_ns
+
     def lines_by(self, elapsed_ns: int) -> int:
         """How many lines have been seen this long after a frame's start."""
         if elapsed_ns >= self.span_ns:

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from sensor_sim.camera.attributes import FISHEYE, ORTHOGRAPHIC
+from sensor_sim.camera.attributes import FISHEYE, ORTHOGRAPHIC, SCAN_ORDERS
 from sensor_sim.camera.depth_kernel import DEPTH_IMAGES, PACKET_HEIGHT, PACKET_WIDTH, trace_depth
 from sensor_sim.camera.full_kernel import COLOUR_IMAGES, OtherImages, Rendering, render
 from sensor_sim.camera.labels import Labels
@@ -131,7 +131,7 @@ class Renderer:
     def _blank_job(self) -> Rendering:
         profile, lens, shutter = self.profile, self.profile.lens, self.profile.shutter
         last = shutter.lines - 1
-        lines = {"topToBottom": (0, 1, 0), "bottomToTop": (0, -1, last), "leftToRight": (1, 0, 0)}
+        lines = dict(zip(SCAN_ORDERS, ((0, 1, 0), (0, -1, last), (1, 0, 0), (-1, 0, last)), strict=True))
         job = Rendering(
             cameras=self.cameras,
             grid=self._grid,
@@ -145,11 +145,10 @@ class Renderer:
             clips_range=lens.model == FISHEYE,
             near_m=min(profile.near_m, _FARTHEST_M),
             far_m=min(profile.far_m, _FARTHEST_M),
-            line=(lines | {"rightToLeft": (-1, 0, last)}).get(shutter.order, (0, 0, 0)),
+            line=lines.get(shutter.order, (0, 0, 0)),
             fraction_per_line=1 / max(last, 1),
         )
         if lens.bends:
-            job.directions = self.pool.backend.upload(
-                lens.directions @ np.pad(OPTICAL_POSE[:, :3].T, ((0, 0), (0, 1))), np.float32
-            )
+            to_quads = np.pad(OPTICAL_POSE[:, :3].T, ((0, 0), (0, 1)))
+            job.directions = self.pool.backend.upload(lens.directions @ to_quads, np.float32)
         return job

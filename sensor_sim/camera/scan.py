@@ -45,7 +45,7 @@ class Request(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class CameraScan(Scan):
-    """What was not asked for when it was taken is traced on first use, in the scene as it then is."""
+    """One frame. An image that was not asked for at the time is traced on first use, in the scene as it then is."""
 
     renderer: Renderer
     setup: Setup
@@ -99,15 +99,16 @@ class CameraScan(Scan):
 
     def count(self) -> int:
         """The number of pixels that meet a surface, if a depth has been traced; or else of all the pixels."""
-        for name in self.images.keys() & DEPTH_IMAGES:
+        if name := next((name for name in DEPTH_IMAGES if name in self.images), None):
             return int(np.isfinite(self.images[name].read(name)).sum())
         return self.tiles * self.profile.lens.width * self.profile.lens.height
 
     def beam_directions(self, fractions: Floats) -> Floats:
         lens, rows = self.profile.lens, np.arange(len(fractions)) / len(fractions)
         rays = lens.rays_at(fractions * lens.width - 0.5, rows * lens.height - 0.5) @ OPTICAL_POSE[:, :3].T
-        is_unlike = lens.model == ORTHOGRAPHIC or self.profile.is_gazebos  # to the plain rays that would stand for it
-        return rays[:0] if is_unlike else np.resize(rays[np.isfinite(rays[:, 0])], rays.shape)
+        if lens.model == ORTHOGRAPHIC or self.profile.is_gazebos:  # plain rays from its origin would not see as it does
+            return rays[:0]
+        return np.resize(rays[np.isfinite(rays[:, 0])], rays.shape)
 
     def _trace(self, names: tuple[str, ...]) -> None:
         if not names:

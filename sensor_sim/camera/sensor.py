@@ -80,18 +80,15 @@ class Camera(Sensor):
             self.renderer.read_scene(self._request.images)
         self.once_a_step = not (profile.schedule.rate_is_set or setup.is_paced)
         self.every_step = profile.partial and profile.shutter.span_ns > 0 and not setup.is_paced
-        pixel_bytes = sum(
-            np.dtype(IMAGES[name].dtype).itemsize * len(IMAGES[name].parts) for name in self._request.images
-        )
+        channels = [IMAGES[name] for name in self._request.images]
+        pixel_bytes = sum(np.dtype(each.dtype).itemsize * len(each.parts) for each in channels)
         self.frame_bytes = profile.resolution[0] * profile.resolution[1] * pixel_bytes
 
     def _go_to(self, frame: int, now_ns: int) -> None:
         profile, schedule, self._frame = self.profile, self.profile.schedule, frame
         if self.once_a_step:  # `next_due` suggests a step of one period
-            self.from_ns, self.due_ns = (
-                max(0, now_ns - profile.shutter.span_ns),
-                schedule.start_ns(schedule.first_from(now_ns + 1)),
-            )
+            self.from_ns = max(0, now_ns - profile.shutter.span_ns)
+            self.due_ns = schedule.start_ns(schedule.first_from(now_ns + 1))
         else:
             self.from_ns = schedule.start_ns(frame)
             self.due_ns = self.from_ns + profile.delay_ns
@@ -115,10 +112,7 @@ class Camera(Sensor):
         return Frame(max(start_ns, since_ns), now_ns, scan, self.render_vars)
 
     def _scan(self, start_ns: int, now_ns: int, lines: int) -> CameraScan:
-        shutter = self.profile.shutter
-        window_ns = (
-            (start_ns + shutter.exposure_ns, start_ns + shutter.span_ns) if self.setup.motion else (now_ns, now_ns)
-        )
+        window_ns = self.profile.shutter.window_ns(start_ns) if self.setup.motion else (now_ns, now_ns)
         if (fixed := self.mount.fixed()) is None:
             trajectory = SensorTrajectory.sample(self._pool, self.mount, window_ns[0], *window_ns)
         elif self._still and self._still.poses is fixed:

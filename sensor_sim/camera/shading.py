@@ -42,7 +42,7 @@ class Lighting(Struct):
 
 
 def lighting_at(scene: Scene, shading: Shading, time_ns: int) -> Lighting:
-    """On the host. The stage's first DistantLight that shines gives its direction and colour, but not its intensity."""
+    """The lighting at one time. The stage's first DistantLight that shines gives its direction and colour only."""
     lighting, code = Lighting(light=(_SUN_SHARE,) * 3, gain=shading.gain), scene.time_code(time_ns)
     lighting.ambient, lighting.background = shading.ambient, shading.background
     lighting.is_constant, lighting.constant = shading.constant is not None, shading.constant or (0, 0, 0)

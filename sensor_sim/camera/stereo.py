@@ -83,10 +83,8 @@ class DepthModel:
     @property
     def source(self) -> str:
         """The image that holds its depths. A camera with no limits or errors need not measure."""
-        errs = self.noise_m or self.bias_m or self.disparity_px_m
-        return (
-            MEASURED_DEPTH if errs or np.isfinite([self.min_m, self.max_m, self.max_distance_m]).any() else TRUE_DEPTH
-        )
+        has_limits = np.isfinite([self.min_m, self.max_m, self.max_distance_m]).any()
+        return MEASURED_DEPTH if has_limits or self.noise_m or self.bias_m or self.disparity_px_m else TRUE_DEPTH
 
     @classmethod
     def read(cls, authored: Authored, lens: Lens) -> "DepthModel":

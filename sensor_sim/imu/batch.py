@@ -14,7 +14,7 @@ MAX_READINGS = 2**23  # of a whole batch in one step
 
 
 class ImuBatch(BatchTracer):
-    """Its scan is all the readings that one step completes, so the length of its tensors follows the step."""
+    """A batch of IMUs. Its scan is all the readings that one step completes, so its tensors' length may vary."""
 
     beams, channels = 0, ("AngularVelocity", "LinearAcceleration")
 

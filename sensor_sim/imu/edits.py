@@ -12,7 +12,7 @@ _REST = np.zeros((2, 3))
 
 
 class EditedMotion:
-    """Its velocity goes steadily to that of each edit by the time that the next is due, so no change is lost."""
+    """A velocity that goes steadily to that of each edit by the time that the next is due, so no change is lost."""
 
     def __init__(self, scene: Scene, path: str, now_ns: int) -> None:
         self._scene, self._path, self._began_ns = scene, path, now_ns

@@ -20,7 +20,7 @@ _DOC = "An IMU's readings, oldest first, in its own axes and in SI units."
 
 @dataclass(eq=False)
 class ImuScan(Scan):
-    """They are few, so they are worked out on the host, and only once they are asked for."""
+    """One step's readings. They are few, so they are worked out on the host, and only once they are asked for."""
 
     profile: ImuProfile
     _job: Readings

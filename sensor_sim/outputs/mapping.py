@@ -88,7 +88,7 @@ class OrderedTensor(Tensor):
     def __dlpack__(self, stream: int | None = None, **options: Any) -> Any:
         view, tensors = self._array.view(), self._tensors
         if not tensors.on_gpu:
-            weakref.finalize(view, id, tensors)
+            weakref.finalize(view, id, tensors)  # it only holds them for as long as the view lives
             return view.__dlpack__(stream=stream, **options)
         if (options.get("dl_device") or self.device) != self.device or options.get("copy"):
             tensors.ready.synchronize()  # CuPy copies it on a stream of its own choice

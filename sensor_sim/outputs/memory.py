@@ -150,11 +150,8 @@ class Tensors(Mapping[str, DeviceArray]):
         """A copy of an image [height, width, parts] that is on a GPU, as CuPy's `CUDAarray`. It waits for it."""
         backend, image = self._pool.backend, self.block[name]
         cuda, (height, width, parts) = backend.xp.cuda, image.shape
-        kind = (
-            cuda.runtime.cudaChannelFormatKindFloat
-            if image.dtype.kind == "f"
-            else cuda.runtime.cudaChannelFormatKindUnsigned
-        )
+        is_float = image.dtype.kind == "f"
+        kind = cuda.runtime.cudaChannelFormatKindFloat if is_float else cuda.runtime.cudaChannelFormatKindUnsigned
         bits = [8 * image.itemsize * (part < parts) for part in range(4)]
         self.ready.synchronize()
         with cuda.Device(backend.cuda_id):

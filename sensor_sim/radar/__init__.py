@@ -5,7 +5,6 @@
 ranks them and writes the tensors.
 
 `arguments` and `scene_arguments` declare the kernels' structs, `pipeline` lists their launches, and a `scanner` queues
-them after the one of `placement`.
-`model` runs the scan cycle of a radar on the stage, and `batch` that of `add_sensors`. All share their
-tables and memory in a `workspace`.
+them after the one of `placement`. `model` runs the scan cycle of a radar on the stage, and `batch` that of
+`add_sensors`. All share their tables and memory in a `workspace`.
 """

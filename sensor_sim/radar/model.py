@@ -7,11 +7,11 @@ import numpy as np
 from sensor_sim.compute import random_key
 from sensor_sim.outputs import Frame, RenderVar
 from sensor_sim.outputs.memory import Pool
-from sensor_sim.radar.arguments import CHANNELS, REQUESTED_CHANNELS, ProductJob
+from sensor_sim.radar.arguments import CHANNELS, REQUESTED_CHANNELS, Output, ProductJob
 from sensor_sim.radar.attributes import OLDER_TABLE, RADAR_TABLE, SCAN_TABLE, SHARED_TABLE
 from sensor_sim.radar.batch import RadarBatch
 from sensor_sim.radar.output.presentation import present
-from sensor_sim.radar.output.scan import LAYOUT, RadarScan, output_into
+from sensor_sim.radar.output.scan import LAYOUT, RadarScan
 from sensor_sim.radar.placement import DOPPLER_NS, DOPPLER_SAMPLES_NS, place_product, steady_velocity
 from sensor_sim.radar.profile import RadarProfile, is_from_isaac, read_profile
 from sensor_sim.radar.propagation.attributes import PROPAGATION_TABLE
@@ -93,7 +93,8 @@ class Radar(Sensor):
             job.pose_rate_mps += edited[0, 0]
         job.transform, job.spherical = reference.transforms(poses[2]).ravel(), reference.spherical
         job.seed, job.noise_key = setup.seeds[0], random_key(setup.seeds[0], scan)
-        job.output = output_into(tensors.block)
+        block = tensors.block
+        job.output = block.arguments = block.arguments or Output(**{name: block[name] for name in Output.members})
         until_ns = time_ns + DOPPLER_NS if setup.motion else time_ns
         view = setup.world.view(self._pool.stream, time_ns, until_ns, setup.ignored_paths)
         tensors.ready = self._scanner.run(view, time_ns, firing, tensors)

@@ -14,7 +14,7 @@ from sensor_sim.radar.arguments import SENSOR_QUADS, Cube, Job, Settings
 from sensor_sim.radar.profile import RadarProfile
 from sensor_sim.radar.propagation.launches import SurveyMemory
 from sensor_sim.radar.propagation.medium import Media
-from sensor_sim.radar.settings.tables import at_entry, scan_settings, to_turns
+from sensor_sim.radar.settings.tables import at_entry, scan_settings
 from sensor_sim.scene import Scene
 from sensor_sim.scene.kinds import Kinds
 from sensor_sim.scene.truth import SceneObject
@@ -43,8 +43,7 @@ class Tables:
         if index not in self._by_scan:
             self._by_scan[index] = scan_settings(self._profile, scan, self._backend).replaced(noise_id=self._noise_id)
         if (index, entry) not in self._by_entry:
-            matrix = to_turns(scan, entry, self._profile.wavelength_m)
-            self._by_entry[index, entry] = at_entry(self._by_scan[index], matrix)
+            self._by_entry[index, entry] = at_entry(self._by_scan[index], scan, entry, self._profile.wavelength_m)
         return self._by_entry[index, entry]
 
 
@@ -127,12 +126,5 @@ def _signature(profile: RadarProfile) -> Hashable:
         for scan in profile.scans
         for values in (scan.values, scan.receiver)
     )
-    return (
-        profile.wavelength_m,
-        profile.depth,
-        profile.effects,
-        profile.noise,
-        profile.range_doppler,
-        profile.cfar_2d,
-        scans,
-    )
+    switches = profile.effects, profile.noise, profile.range_doppler, profile.cfar_2d
+    return profile.wavelength_m, profile.depth, switches, scans

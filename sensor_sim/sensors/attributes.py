@@ -110,10 +110,8 @@ class Attribute:
         return is_on if self.type == "bool" else self.off_on[is_on]
 
     def _text(self, value: Any) -> str:
-        if not isinstance(value, str):
+        if not isinstance(value, str) or (self.tokens and value not in self.tokens):
             raise ValueError(f"must be {self.rule or 'text'}")
-        if self.tokens and value not in self.tokens:
-            raise ValueError(f"must be {self.rule}")
         return value
 
     def _numbers(self, value: Any) -> np.ndarray:
@@ -127,9 +125,8 @@ class Attribute:
         is_array = element != self.type
         kinds = "biuf" if element == "bool" else "iuf"
         if numbers.dtype.kind not in kinds or numbers.ndim != is_array or (width and numbers.size != width):
-            raise ValueError(
-                f"must be a {self.type}" if width == 0 or element == "double" else f"must be {width} numbers"
-            )
+            wanted = f"a {self.type}" if width == 0 or element == "double" else f"{width} numbers"
+            raise ValueError(f"must be {wanted}")
         numbers = numbers.astype(np.float64)
         if not (np.abs(numbers) <= _LARGEST_FLOAT).all():
             raise ValueError("must be finite")
@@ -212,9 +209,8 @@ class Table:
         values = {}
         for attribute in self.attributes:
             name = prefix + attribute.name
-            values[attribute.name] = attribute.checked(
-                authored.path, name, authored.values.get(name, attribute.default)
-            )
+            given = authored.values.get(name, attribute.default)
+            values[attribute.name] = attribute.checked(authored.path, name, given)
         return Values(_path=authored.path, _prefix=prefix, **values)
 
     def instances(self, authored: Authored) -> list[str]:

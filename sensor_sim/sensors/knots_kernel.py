@@ -11,7 +11,7 @@ from sensor_sim.sensors.pose_kernels import Mounting, sample_mounted
 
 
 class Knotting(Struct):
-    """It serves one stream, which reads each scan's knots before the next scan's overwrite them."""
+    """A batch's knots. They serve one stream, which reads each scan's before the next scan's overwrite them."""
 
     mounting = Nested(Mounting)
     start_ns = Field(np.int64)

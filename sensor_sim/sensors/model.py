@@ -64,7 +64,7 @@ class Setup:
     backend: Backend
     scene: Scene
     world: World
-    motion: bool  # False is the contract's "without motion BVH"
+    motion: bool  # False is ovrtx's "without motion BVH"
     lazy_outputs: bool  # a frame's tensors may wait until they are asked for
     is_paced: bool = False  # a clock sets the steps, and each frame is used before the next
     paths: tuple[str, ...] = ()  # one for each tile, product by product

@@ -26,7 +26,7 @@ def shared_params(
     poses: NDArray[np.float64],
     max_points: int,
 ) -> Params:
-    """The contract's thirteen. `poses` [2, 3, 4] are the sensor's at the two ends of the window."""
+    """The params that ovrtx gives every cloud. `poses` [2, 3, 4] are the sensor's at the two ends of the window."""
     return (
         constant_params(modality, reference, max_points)
         | time_params(frame_id, timestamp_ns, window_ns)

@@ -87,11 +87,8 @@ class PoseHistory:
 
         previous = self._entries[self._committed - 1] if self._committed else None
         latest, memory = self._pending or previous, self.pool.take(self._layout)
-        job.previous, job.latest, job.records = (
-            previous and previous.records,
-            latest and latest.records,
-            memory["records"],
-        )
+        job.previous, job.latest = previous and previous.records, latest and latest.records
+        job.records = memory["records"]
         job.refused = self._refused[0] if on_gpu else self._refused_at_once
         job.keep(views)
         writers = wait_for_writers(on_gpu, self.backend, stream)

@@ -20,8 +20,8 @@ _FASTER_MOTOR = "rotPatternFiringResDeg must grow in step with frameRate"
 _REQUIRED = "azimuthDeg", "elevationDeg", "fireTimeNs", "channelId"
 _IDEAL = {
     "rayType": "IDEALIZED",
-    **dict.fromkeys(("rangeAccuracyM", "azimuthErrorMean", "azimuthErrorStd", "elevationErrorMean"), 0),
-    "elevationErrorStd": 0,
+    "rangeAccuracyM": 0,
+    **dict.fromkeys(("azimuthErrorMean", "azimuthErrorStd", "elevationErrorMean", "elevationErrorStd"), 0),
     **dict.fromkeys(("originErrorMean", "originErrorStd"), np.zeros(3)),
 }
 

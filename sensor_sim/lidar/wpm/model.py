@@ -156,12 +156,11 @@ def _intensity(values: Values) -> IntensityMap:
     elif not len(table):
         raise values.refuse("intensityMappingEncoding", f"must not be empty for {values.intensityMappingType}")
     table_adds = len(table) < round(100 * scale, 3)  # a float32 scale is a little off
-    gain = 1 / scale if scale else 0
+    gain, percent_per_unit = (1 / scale, 255 / scale) if scale else (0, 0)
     if values.intensityProcessing == "raw":
-        return IntensityMap("signal", 1, scale, 255 / scale if scale else 0, table, table_adds)
+        return IntensityMap("signal", 1, scale, percent_per_unit, table, table_adds)
     # Unless a table maps it, a normalised intensity is the reflectivity itself.
-    percent_per_unit = 100 if not len(table) else 255 / scale if scale else 0
-    return IntensityMap("reflectivity", gain, scale, percent_per_unit, table, table_adds)
+    return IntensityMap("reflectivity", gain, scale, percent_per_unit if len(table) else 100, table, table_adds)
 
 
 def _check_tiles(authored: Authored, profile: LidarProfile, tiles: int) -> None:

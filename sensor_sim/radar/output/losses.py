@@ -26,9 +26,8 @@ class Losses:
         name, kept = self._name, self._on_host[KEPT]
         if kept > MAX_DETECTIONS and KEPT not in self._warned:
             self._warned.add(KEPT)
-            logger.warning(
-                "%s found %d detections in a scan; only the strongest %d are kept", name, kept, MAX_DETECTIONS
-            )
+            message = "%s found %d detections in a scan; only the strongest %d are kept"
+            logger.warning(message, name, kept, MAX_DETECTIONS)
         if self._on_host[LOST] and LOST not in self._warned:
             self._warned.add(LOST)
             logger.error("%s lost echoes: they fill too many cells of its cube. Make its resolution coarser", name)

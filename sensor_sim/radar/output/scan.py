@@ -23,19 +23,12 @@ LAYOUT = TensorLayout(
 )
 
 
-def output_into(block: Block) -> Output:
-    if block.arguments is None:
-        block.arguments = Output(**{name: block[name] for name in Output.members})
-    return block.arguments
-
-
 class _Points(Tensors):
     """A scan's tensors, of which a chosen one is given under the name `Coordinates`."""
 
     def __init__(self, pool: Pool, tensors: Tensors, coordinates: str) -> None:
-        super().__init__(
-            pool, Block({**LAYOUT.places, "Coordinates": LAYOUT.places[coordinates]}, tensors.block.memory)
-        )
+        places = LAYOUT.places | {"Coordinates": LAYOUT.places[coordinates]}
+        super().__init__(pool, Block(places, tensors.block.memory))
         self.ready = tensors.ready
         self._owner = tensors  # it keeps the memory out of the pool
 

@@ -181,7 +181,7 @@ def send_back(
 ) -> None:
     """Put a hit's echoes in the cube. `may_mirror` says whether the depth allows one more mirror on the way back."""
     straight = bearing_of(job, path.point / length(path.point))
-    # Back along the tube; then straight back, which live both ways. A loop, so that it compiles only once.
+    # Back along the tube; then straight back, which counts both ways. A loop, so that it compiles only once.
     for ways in range(1, 3):
         retraced = ways == 1
         if retraced:

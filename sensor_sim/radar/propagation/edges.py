@@ -59,10 +59,8 @@ def _amplitude(job: Job, face: Surface) -> Value:
 @formula
 def _echo(job: Job, edge: Edge, face: Surface, factor: Value) -> Echo:
     range_m, direction = length(edge.point), normalized(edge.point)
-    bearing, scale = (
-        bearing_of(job, direction),
-        factor / math.sqrt(math.pi) * exp(-job.medium.extinction_per_m * range_m),
-    )
+    bearing = bearing_of(job, direction)
+    scale = factor / math.sqrt(math.pi) * exp(-job.medium.extinction_per_m * range_m)
     real, imaginary = -edge.integral_m[1] * scale, edge.integral_m[0] * scale
     return Echo(
         real, imaginary, f32(0), real**2 + imaginary**2, bearing.transmit * bearing.receive, range_m,

@@ -21,10 +21,8 @@ _MOST_FACE_SLOTS = 2**24
 
 def _face_slots(job: Job, instances: int) -> int:
     """The size of the set of lit faces: a power of two, with room for twice as many as there are even rays."""
-    wanted = min(
-        2 * grid_indices(job.cube.settings.rays) + _FACE_SLOTS * min(instances + 1024, MAX_TARGETS), _MOST_FACE_SLOTS
-    )
-    return 1 << (wanted - 1).bit_length() if job.medium.diffraction else 0
+    wanted = 2 * grid_indices(job.cube.settings.rays) + _FACE_SLOTS * min(instances + 1024, MAX_TARGETS)
+    return 1 << (min(wanted, _MOST_FACE_SLOTS) - 1).bit_length() if job.medium.diffraction else 0
 
 
 class SurveyMemory:

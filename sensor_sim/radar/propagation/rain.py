@@ -45,19 +45,13 @@ def _beam(job: Job, beam: Value) -> tuple[Vec, Value, Value, Value]:
     (columns, rows, _), (widest, highest) = job.rain_grid, job.cube.settings.max_sines
     key = job.cube.noise_key[0] + u64(_DRAW)
     across, up = uniform_pair(key, beam, 0)
-    aside, rise = (
-        (2 * (beam % columns + across) / columns - 1) * widest,
-        (2 * (beam // columns + up) / rows - 1) * highest,
-    )
+    aside = (2 * (beam % columns + across) / columns - 1) * widest
+    rise = (2 * (beam // columns + up) / rows - 1) * highest
     direction = (job.forward * cos_from_sin(aside) + job.left * aside) * cos_from_sin(rise) + job.up * rise
     solid_sr = 4 * widest * highest / (columns * rows * (cos_from_sin(aside) + 0.01))
     fall_mps = _FALL_MPS + _FALL_SPREAD_MPS * normal_pair(key, beam, 1)[0]
-    return (
-        direction,
-        solid_sr,
-        -fall_mps * direction.z - dot(direction, job.velocity_mps),
-        uniform_pair(key, beam, 2)[0],
-    )
+    rate_mps = -fall_mps * direction.z - dot(direction, job.velocity_mps)
+    return direction, solid_sr, rate_mps, uniform_pair(key, beam, 2)[0]
 
 
 @formula

@@ -1,4 +1,4 @@
-"""A scan configuration and the scene's materials, as the numbers that the kernels work with."""
+"""A scan configuration as the numbers that the kernels work with."""
 
 import math
 from typing import Any
@@ -29,7 +29,7 @@ def cube_cells(scan: ScanConfig) -> tuple[int, ...]:
     return tuple(fine * count + 1 for fine, count in zip(_FINE_CELLS, scan.samples, strict=True))
 
 
-def to_turns(scan: ScanConfig, entry: float, wavelength_m: float) -> Floats:
+def _to_turns(scan: ScanConfig, entry: float, wavelength_m: float) -> Floats:
     """The 2 x 2 matrix from range and velocity to turns. In WAVEFORM, the phase steps of a sample and a chirp."""
     values = scan.values
     if not scan.waveform:
@@ -139,8 +139,9 @@ def _integration_s(scan: ScanConfig, wavelength_m: float) -> float:
     return wavelength_m * scan.bins[1] / (4 * scan.sequence[0])
 
 
-def at_entry(settings: Settings, matrix: Floats) -> Settings:
-    """A scan's settings for one firing, whose matrix comes from `to_turns`."""
+def at_entry(settings: Settings, scan: ScanConfig, entry: float, wavelength_m: float) -> Settings:
+    """A scan's settings for one entry of its sequence."""
+    matrix = _to_turns(scan, entry, wavelength_m)
     return settings.replaced(to_turns=matrix.ravel(), from_turns=np.linalg.inv(matrix).ravel())
 
 
