@@ -3,20 +3,7 @@
 from typing import NamedTuple
 
 from sensor_sim.acoustic.arguments import Job
-from sensor_sim.compute import (
-    Value,
-    Vec,
-    any_lane,
-    clamp,
-    f32,
-    formula,
-    i32,
-    lerp,
-    maximum,
-    routine,
-    select,
-    sqrt,
-)
+from sensor_sim.compute import Value, Vec, any_lane, clamp, f32, formula, i32, lerp, maximum, routine, select, sqrt
 from sensor_sim.compute.poses import Pose, compose, inverse_rotate, load_pose
 from sensor_sim.trace import Hit, Ray, Surface, surface_at
 from sensor_sim.waves.scattering import Material

@@ -36,12 +36,7 @@ from sensor_sim.radar.propagation.rays import (
     surface_for,
 )
 from sensor_sim.trace import Surface, nearest_for
-from sensor_sim.waves.scattering import (
-    Patch,
-    Tube,
-    scatter,
-    transmission,
-)
+from sensor_sim.waves.scattering import Patch, Tube, scatter, transmission
 
 _CELLS_IN_A_PEAK = 2
 _MAX_FACES = 4  # that a straight return may cross

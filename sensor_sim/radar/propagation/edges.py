@@ -2,20 +2,7 @@
 
 import math
 
-from sensor_sim.compute import (
-    Value,
-    Vec,
-    dot,
-    exp,
-    f32,
-    formula,
-    i32,
-    kernel,
-    length,
-    maximum,
-    normalized,
-    routine,
-)
+from sensor_sim.compute import Value, Vec, dot, exp, f32, formula, i32, kernel, length, maximum, normalized, routine
 from sensor_sim.radar.arguments import Job
 from sensor_sim.radar.processing.cube import Echo, deposit
 from sensor_sim.radar.propagation.rays import (

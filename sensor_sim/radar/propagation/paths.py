@@ -35,15 +35,7 @@ from sensor_sim.radar.scene_arguments import TARGETS
 from sensor_sim.trace import Surface, nearest_for
 from sensor_sim.waves.faces import note_lit
 from sensor_sim.waves.grids import TILE
-from sensor_sim.waves.scattering import (
-    Patch,
-    Tube,
-    continued,
-    curvature_squared,
-    footprint,
-    glints,
-    is_followed,
-)
+from sensor_sim.waves.scattering import Patch, Tube, continued, curvature_squared, footprint, glints, is_followed
 
 _DIMMED, _WEAK, _WEAKEST = 0.9, 0.5, 0.01  # amplitudes
 _ARRIVED = -2  # in place of the number of a tube's grid, once it has met its target

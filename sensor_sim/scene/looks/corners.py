@@ -17,12 +17,7 @@ from sensor_sim.scene.content.meshes import MeshReader, Remeshed
 from sensor_sim.scene.content.rows import Content, Part
 from sensor_sim.scene.content.triangulation import Triangulation
 from sensor_sim.scene.looks.maps import OBJECT_SPACE, WORLD_SPACE
-from sensor_sim.scene.looks.primvars import (
-    Primvar,
-    colour_words,
-    first_coordinates,
-    projected,
-)
+from sensor_sim.scene.looks.primvars import Primvar, colour_words, first_coordinates, projected
 
 _Coordinates = Primvar | Floats | None  # a matrix takes the shape's points to where a texture is projected
 

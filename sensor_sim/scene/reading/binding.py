@@ -4,12 +4,7 @@ from collections.abc import Hashable
 
 from pxr import Usd
 
-from sensor_sim.scene.reading.tree import (
-    BY_COLLECTION,
-    OUTSIDE,
-    Node,
-    Tree,
-)
+from sensor_sim.scene.reading.tree import BY_COLLECTION, OUTSIDE, Node, Tree
 
 
 def bind_materials(tree: Tree) -> None:

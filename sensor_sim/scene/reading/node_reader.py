@@ -16,16 +16,7 @@ from sensor_sim.scene.reading.geometry import POINT_READERS, Geometry, read_gpri
 from sensor_sim.scene.reading.placing import place
 from sensor_sim.scene.reading.prim_info import PrimInfo, overlap, read_info
 from sensor_sim.scene.reading.small_meshes import SmallMeshes
-from sensor_sim.scene.reading.tree import (
-    BY_COLLECTION,
-    INSIDE,
-    MOVED,
-    OUTSIDE,
-    PROMOTING_EDITS,
-    Node,
-    State,
-    Tree,
-)
+from sensor_sim.scene.reading.tree import BY_COLLECTION, INSIDE, MOVED, OUTSIDE, PROMOTING_EDITS, Node, State, Tree
 from sensor_sim.scene.transforms.links import IDENTITY
 from sensor_sim.scene.usd.stage import Problem, UnusableError
 

@@ -7,12 +7,7 @@ from sensor_sim.scene.limits import check_limit
 from sensor_sim.scene.reading.binding import bind_materials
 from sensor_sim.scene.reading.node_reader import NO_IDS, NodeReader
 from sensor_sim.scene.reading.prim_info import read_info
-from sensor_sim.scene.reading.tree import (
-    IN_WORLD,
-    Node,
-    State,
-    Tree,
-)
+from sensor_sim.scene.reading.tree import IN_WORLD, Node, State, Tree
 from sensor_sim.scene.usd.calls import filtered_child_names_of
 from sensor_sim.scene.usd.stage import UnusableError
 

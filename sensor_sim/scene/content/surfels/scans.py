@@ -22,14 +22,7 @@ from sensor_sim.compute import (
     xyz,
 )
 from sensor_sim.scene.arrays import Singles
-from sensor_sim.scene.content.surfels.neighbours import (
-    Cloud,
-    Sector,
-    SortedPoints,
-    find_nearest,
-    padded_rows,
-    row_of,
-)
+from sensor_sim.scene.content.surfels.neighbours import Cloud, Sector, SortedPoints, find_nearest, padded_rows, row_of
 
 _FEWEST, _MOST = 100, 2_000_000  # points
 _RADIUS_M = 40.0  # of the sphere on which beams are looked for; it parts those that are 0.015 degrees apart
