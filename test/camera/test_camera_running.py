@@ -230,7 +230,7 @@ def test_a_batch_refuses_an_asset_whose_lens_we_lack(device, tmp_path):
     add_camera(stage, "/Asset/Camera")
     stage.SetDefaultPrim(stage.GetPrimAtPath("/Asset"))
     camera = stage.GetPrimAtPath("/Asset/Camera")
-    camera.CreateAttribute("sensorSim:resolution", Sdf.ValueTypeNames.Int2).Set((8, 8))
+    camera.CreateAttribute("sensorSim:resolution", Sdf.ValueTypeNames.Int2).Set(Gf.Vec2i(8, 8))
     camera.CreateAttribute("omni:lensdistortion:model", Sdf.ValueTypeNames.Token).Set("ftheta")
     stage.GetRootLayer().Export(path := str(tmp_path / "camera.usda"))
     with pytest.raises(SensorSimError, match=r"camera\.usda: .* its lens is ftheta"):
