@@ -15,7 +15,7 @@ import sensor_sim
 from benchmarks import city, peers, stages
 from benchmarks.cases import parse_cases
 from benchmarks.cast import Cast, cast
-from benchmarks.timing import Timer, medians_ms, report, stepper, wall
+from benchmarks.timing import Timer, medians_ms, memory_mb, report, stepper, wall
 from sensor_sim.compute import open_backend
 from sensor_sim.scene import Scene
 from sensor_sim.trace import View, World
@@ -77,25 +77,6 @@ class Benchmarks:
         job.anchors = upload(np.pad(places, [(0, 0), (0, 1)]))
         job.ranges_m = self._backend.empty(len(places) * job.beams, np.float32)
         return wall(lambda: stream.run(job, [(cast, job.ranges_m.size)]).synchronize()), job
-
-    def endurance(self) -> None:
-        """100,000 scans, with edits every 100 and resets every 1,000. It runs before other cases fill the pools."""
-        stage = stages.add_vehicles(stages.new_stage(self._parts[1:40]), 10, self._seed)
-        sim = sensor_sim.Simulator(stages.add_lidars(stage, 1, rows=4, columns=90), device=self._backend.name)
-        for round_number in range(1000):
-            stage.RemovePrim("/Crate")
-            city.define_mesh(stage, "/Crate", city.body(round_number % 7, -70))
-            sim.set_attributes("/Lidar0", {"omni:sensor:LidarWpm:rotPatternFiringResDeg": 3 + round_number % 5})
-            if round_number % 10 == 0:
-                sim.reset(0)
-            for _ in range(100):
-                sim.step(0.1)["/Lidar0"].frames[0].render_vars["PointCloud"].map(device=sensor_sim.Device.CPU).unmap()
-            if round_number + 1 in (100, 500, 1000):
-                held = f"{memory_mb('VmRSS'):.0f} MB"
-                if self._gpu:
-                    pool = self._backend.xp.get_default_memory_pool()
-                    held += f"; GPU {pool.used_bytes() / 1e6:.1f} MB used of {pool.total_bytes() / 1e6:.1f} MB pooled"
-                print(f"After {100 * (round_number + 1):,} scans: {held}", flush=True)
 
     def ranges(self) -> None:
         orders = [peers.directions(*tile) for tile in ((8, 4), (16, 2))]
@@ -181,10 +162,6 @@ class Benchmarks:
                 subprocess.run(
                     [sys.executable, "-m", "benchmarks", "--device", self._backend.name, "--stage", path], check=True
                 )
-
-
-def memory_mb(field: str) -> float:
-    return int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
 
 
 def time_stage(benchmarks: Benchmarks, path: Path) -> None:

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import sensor_sim
 
@@ -37,6 +38,10 @@ def medians_ms(*timers: Timer, rounds: int = 5, repeats: int = 5) -> list[float]
         for timer, times_ms in zip(timers, runs, strict=True):
             times_ms += [timer() for _ in range(repeats + 1)][1:]
     return [statistics.median(times_ms) for times_ms in runs]
+
+
+def memory_mb(field: str) -> float:
+    return int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
 
 
 def report(what: str, ours_ms: float, peer: str = "", peer_ms: float = 0, note: str = "") -> None:
