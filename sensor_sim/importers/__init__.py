@@ -106,7 +106,7 @@ def _module(path: Path) -> str | None:
     suffix = ".sdf" if _is_model_folder(path) else path.suffix.lower()
     if suffix in (".xml", ".xacro") and (module := _MODULES.get(_root_element(path))):
         return module
-    if suffix == ".ply" and re.match(rb"ply\s(?!.*element\s+(face|tristrips)\s+0*[1-9])", _head(path), re.DOTALL):
+    if suffix == ".ply" and re.match(rb"\W*ply\s(?!.*element\s+(face|tristrips)\s+0*[1-9])", _head(path), re.DOTALL):
         return "clouds"
     return _MODULES.get(suffix, "isaac" if Usd.Stage.IsSupportedFile(f"world{path.suffix}") else None)
 

@@ -15,6 +15,7 @@ from pxr import Usd, Vt
 from sensor_sim.errors import SensorSimError, install_line
 from sensor_sim.importers.authoring import Author, Types, set_attribute
 from sensor_sim.importers.locate import Locator
+from sensor_sim.importers.ply import plain_ply
 from sensor_sim.rigid import Floats, pose, rotations
 from sensor_sim.scene.colour import linear
 from sensor_sim.scene.content.points import INTENSITY, IS_MAP
@@ -155,6 +156,7 @@ def _pcd_fields(header: Mapping[str, list[str]], file: BinaryIO) -> Fields:
 def _read_ply(file: BinaryIO) -> Fields:
     from trimesh.exchange.ply import load_ply
 
+    file = io.BytesIO(plain_ply(Path(file.name)))
     declared = re.search(rb"element\s+vertex\s+(\d+)", file.read(1 << 16))
     _check_count(count := int(declared[1]) if declared else 0)
     file.seek(0)

@@ -19,6 +19,7 @@ from sensor_sim.importers.authoring import Author, Geometry, Look, Submesh
 from sensor_sim.importers.gltf import plain_gltf
 from sensor_sim.importers.locate import Locator, check_content
 from sensor_sim.importers.mesh_looks import mtl_looks
+from sensor_sim.importers.ply import plain_ply
 from sensor_sim.rigid import IDENTITY, Floats, compose, pose
 from sensor_sim.scene.colour import linear
 from sensor_sim.scene.limits import check_limit
@@ -110,7 +111,8 @@ def _read_with_trimesh(path: Path) -> list[Submesh]:
 
     kind = path.suffix.lower()[1:]
     try:
-        data, names = _plain_obj(read_text(path)) if kind == "obj" else (path.read_bytes(), [])
+        content = plain_ply if kind == "ply" else Path.read_bytes
+        data, names = _plain_obj(read_text(path)) if kind == "obj" else (content(path), [])
         data = _plain_stl(data) if kind == "stl" else data
         resolver = _Beside(path.parent)
         if f".{kind}" in GLTF_SUFFIXES:

@@ -1,0 +1,48 @@
+"""Meshes and clouds as editors and exporters really save them."""
+
+import numpy as np
+import pytest
+from world_files import write
+
+from sensor_sim.importers import open_world
+from sensor_sim.importers.meshes import read_mesh
+
+CORNERS = [[0, 0, 0], [1.5, 0, 0], [0, 1.25, 2.5]]
+ROWS = "0 0 0\n1.5 0 0\n0 1.25 2.5\n"
+HEADER = (
+    "ply\nformat ascii 1.0\ncomment Größe\nelement vertex 3\nproperty float x\nproperty float y\nproperty float z\n"
+)
+PLY_CLOUD = f"{HEADER}end_header\n{ROWS}"
+PLY_MESH = f"{HEADER}element face 1\nproperty list uchar int vertex_indices\nend_header\n{ROWS}3 0 1 2\n"
+SAVED = {
+    "with a mark": lambda text: text.encode("utf-8-sig"),
+    "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "Latin-1": lambda text: text.encode("cp1252"),
+    "CR": lambda text: text.replace("\n", "\r").encode(),
+    "blank lines": lambda text: f"\n{text}".replace("\n", "\n \n").encode(),
+    "decimal commas": lambda text: text.replace(".5", ",5").replace(".25", ",25").encode(),
+}
+
+
+def mesh_points(path):
+    (submesh,) = read_mesh(path).submeshes
+    return submesh.geometry.points[submesh.geometry.triangles[0]].tolist()
+
+
+def cloud_points(path):
+    stage = open_world(path)
+    return np.array(stage.GetAttributeAtPath("/World/cloud/points.points").Get()).tolist()
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_text_ply_is_read_however_it_was_saved(tmp_path, form):
+    (tmp_path / "mesh.ply").write_bytes(SAVED[form](PLY_MESH))
+    (tmp_path / "cloud.ply").write_bytes(SAVED[form](PLY_CLOUD))
+    assert mesh_points(tmp_path / "mesh.ply") == cloud_points(tmp_path / "cloud.ply") == CORNERS
+    assert open_world(tmp_path / "mesh.ply").GetPrimAtPath("/World/mesh/mesh")
+
+
+def test_a_binary_ply_may_have_a_comment_in_latin_1(tmp_path):
+    path = write(tmp_path, "cloud.ply", HEADER.replace("ascii", "binary_little_endian") + "end_header\n", "cp1252")
+    path.write_bytes(path.read_bytes() + np.array(CORNERS, "<f4").tobytes())
+    assert cloud_points(path) == CORNERS
