@@ -124,6 +124,6 @@ def _mtl_map(text: str) -> tuple[str, dict[str, str]]:
 
 def _numbers(text: str) -> list[float]:
     try:
-        return [number for number in map(float, text.partition("#")[0].split()) if math.isfinite(number)]
+        return list(filter(math.isfinite, map(float, text.partition("#")[0].replace(",", ".").split())))
     except ValueError:
         return []

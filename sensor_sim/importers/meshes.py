@@ -111,9 +111,8 @@ def _read_with_trimesh(path: Path) -> list[Submesh]:
 
     kind = path.suffix.lower()[1:]
     try:
-        content = plain_ply if kind == "ply" else Path.read_bytes
+        content = {"ply": plain_ply, "stl": _plain_stl}.get(kind, Path.read_bytes)
         data, names = _plain_obj(read_text(path)) if kind == "obj" else (content(path), [])
-        data = _plain_stl(data) if kind == "stl" else data
         resolver = _Beside(path.parent)
         if f".{kind}" in GLTF_SUFFIXES:
             data, names, resolver.looks = plain_gltf(data, resolver.find)
@@ -143,10 +142,12 @@ def _read_with_trimesh(path: Path) -> list[Submesh]:
     ]
 
 
-def _plain_stl(data: bytes) -> bytes:
+def _plain_stl(path: Path) -> bytes:
     """Binary STL without the padding that some exporters add, or else STL text in ASCII with plain line ends."""
-    size = 84 + 50 * int.from_bytes(data[80:84], "little")
-    return data[:size] if 84 < size <= len(data) else data.decode("ascii", "ignore").replace("\r", "\n").encode()
+    data = path.read_bytes()
+    if 84 < (size := 84 + 50 * int.from_bytes(data[80:84], "little")) <= len(data):
+        return data[:size]
+    return read_text(path).replace("\r", "\n").replace(",", ".").encode("ascii", "ignore")
 
 
 def _plain_obj(text: str) -> tuple[bytes, list[str]]:
@@ -159,6 +160,7 @@ def _plain_obj(text: str) -> tuple[bytes, list[str]]:
         word, *rest = line.partition("#")[0].split() or [""]
         if word in counts:
             counts[word] += 1
+            rest = [" ".join(rest).replace(",", ".")]  # some exporters follow the locale
         elif word in ("o", "g"):
             word, rest = "o", [str(names.setdefault(" ".join(rest), len(names)))]
         elif word == "f" and "-" in line:

@@ -46,3 +46,20 @@ def test_a_binary_ply_may_have_a_comment_in_latin_1(tmp_path):
     path = write(tmp_path, "cloud.ply", HEADER.replace("ascii", "binary_little_endian") + "end_header\n", "cp1252")
     path.write_bytes(path.read_bytes() + np.array(CORNERS, "<f4").tobytes())
     assert cloud_points(path) == CORNERS
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_text_stl_is_read_however_it_was_saved(tmp_path, form):
+    corners = "".join(f"vertex {row}\n" for row in ROWS.splitlines())
+    text = f"solid Größe\nfacet normal 0 0 1\nouter loop\n{corners}endloop\nendfacet\nendsolid\n"
+    (tmp_path / "mesh.stl").write_bytes(SAVED[form](text))
+    assert mesh_points(tmp_path / "mesh.stl") == CORNERS
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_an_obj_and_its_materials_are_read_however_they_were_saved(tmp_path, form):
+    corners = "".join(f"v {row}\n" for row in ROWS.splitlines())
+    (tmp_path / "mesh.obj").write_bytes(SAVED[form](f"mtllib mesh.mtl\n{corners}usemtl grün\nf 1 2 3\n"))
+    (tmp_path / "mesh.mtl").write_bytes(SAVED[form]("newmtl grün\nKd 0.25 0.5 0\n"))
+    assert mesh_points(tmp_path / "mesh.obj") == CORNERS
+    assert read_mesh(tmp_path / "mesh.obj").submeshes[0].look.colour == (0.25, 0.5, 0)
