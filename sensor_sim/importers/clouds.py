@@ -115,7 +115,8 @@ def _read_pcd(file: BinaryIO) -> Fields:
         if "DATA" in header:
             break
     if missing := [key for key in ("FIELDS", "SIZE", "TYPE", "WIDTH", "DATA") if not header.get(key)]:
-        raise ValueError(f"its header has no {missing[0]}")
+        hint = "; it is damaged, or saved as UTF-16" * ("\0" in "".join(header))
+        raise ValueError(f"its header has no {missing[0]}{hint}")
     viewpoint = np.array(header.get("VIEWPOINT", ()), float)
     return {**_pcd_fields(header, file), _VIEWPOINT: viewpoint}
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from world_files import write
 
+from sensor_sim import SensorSimError
 from sensor_sim.importers import open_world
 from sensor_sim.importers.meshes import read_mesh
 
@@ -63,3 +64,10 @@ def test_an_obj_and_its_materials_are_read_however_they_were_saved(tmp_path, for
     (tmp_path / "mesh.mtl").write_bytes(SAVED[form]("newmtl grün\nKd 0.25 0.5 0\n"))
     assert mesh_points(tmp_path / "mesh.obj") == CORNERS
     assert read_mesh(tmp_path / "mesh.obj").submeshes[0].look.colour == (0.25, 0.5, 0)
+
+
+def test_a_pcd_in_utf_16_is_refused_as_such(tmp_path):
+    text = f"FIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nWIDTH 3\nHEIGHT 1\nDATA ascii\n{ROWS}"
+    assert cloud_points(write(tmp_path, "cloud.pcd", text, "utf-8-sig")) == CORNERS
+    with pytest.raises(SensorSimError, match="saved as UTF-16"):
+        open_world(write(tmp_path, "cloud.pcd", text, "utf-16"))
