@@ -94,12 +94,17 @@ class _TextLoader(Loader):
 
 def _read_csv(file: BinaryIO) -> dict[str, Any]:
     """A table in the form of the default one."""
-    rows = csv.DictReader(io.TextIOWrapper(file, "utf-8-sig", newline=""), restval="", skipinitialspace=True)
-    if "labels" not in (rows.fieldnames or ()):
+    text = file.read().decode("utf-8-sig", "replace")
+    if "\0" in text or "\ufffd" in text:
+        raise ValueError("it is not UTF-8 text; save it as CSV UTF-8")
+    delimiter = max(",;\t", key="".join(text.strip().splitlines()[:1]).count)  # spreadsheets follow the locale
+    rows = csv.DictReader(io.StringIO(text, newline=""), restval="", delimiter=delimiter, skipinitialspace=True)
+    rows.fieldnames = ["_".join(title.lower().split()) for title in next(filter(any, rows.reader), [])]
+    if "labels" not in rows.fieldnames:
         raise ValueError(f"its first line must name the columns, parted by commas: labels,{','.join(UNLABELLED)}")
     found: dict[str, Any] = {}
     for row in rows:
-        if None in row:
+        if None in row or row.pop("", "").strip():
             raise ValueError(f"line {rows.line_num} has more cells than there are columns")
         for label in row.pop("labels").split():
             if found.setdefault(label, row) is not row:
@@ -130,6 +135,7 @@ def _checked(column: str, value: Any) -> str:
     if not isinstance(value, str):
         raise ValueError(f"give {column} one class")
     text = UNLABELLED[column] if value.strip().lower() in _NONE else value.strip()
+    text = re.sub(r"^(\d+)\.0+$", r"\1", text)  # as pandas writes a column of numbers that has gaps
     is_number = text.isascii() and text.isdecimal()
     if column == "kitti" and not re.fullmatch(r"[!-~]*", text):
         raise ValueError(f"the kitti class '{text}' must be one word of ASCII")
