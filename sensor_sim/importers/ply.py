@@ -10,5 +10,6 @@ def plain_ply(path: Path) -> bytes:
     header, end, body = path.read_bytes().partition(b"end_header")
     if b"binary_little_endian" in header or b"binary_big_endian" in header:
         return header.decode(errors="replace").encode() + end + body
-    header, end, body = b"\n".join(filter(bytes.strip, read_text(path).encode().splitlines())).partition(b"end_header")
+    lines = [line for line in read_text(path).encode().splitlines() if line.strip()]
+    header, end, body = b"\n".join(lines).partition(b"end_header")
     return header + end + body.replace(b",", b".")
