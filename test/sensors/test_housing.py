@@ -257,3 +257,20 @@ def test_broken_transforms_give_no_housing_and_no_error(stage):
     add_shape(stage, "/Ego/Housing")
     UsdGeom.Xformable(stage.GetPrimAtPath("/Ego/Sensor")).MakeMatrixXform().Set(Gf.Matrix4d(np.nan))
     assert housing(stage) == []
+
+
+def test_nothing_is_kept_of_robots_that_have_come_and_gone():
+    stage = new_stage()
+    add_sensor(stage), add_shape(stage, "/Ego/Shell")
+    watched = Watched(stage)
+    for robot in ("/Passing0", "/Passing1"):
+        add_sensor(stage, f"{robot}/Sensor"), add_shape(stage, f"{robot}/Shell")
+        place(stage.GetPrimAtPath(robot), (5, 0, 0))
+        assert watched.of(f"{robot}/Sensor") == [f"{robot}/Shell"]
+        place(stage.GetPrimAtPath(robot), (9, 0, 0))
+        assert watched.of() == ["/Ego/Shell"]
+        stage.RemovePrim(robot)
+        assert watched.of() == ["/Ego/Shell"]
+    assert "Passing" not in repr(vars(watched.housings))
+    stage.RemovePrim("/Ego/Shell")
+    assert watched.of() == []

@@ -147,6 +147,9 @@ class Housings:
         for row, path in enumerate(paths):
             for prim in path_and_ancestors(path):
                 self._beneath.setdefault(prim, []).append(row)
+        self._displaced &= self._beneath.keys()
+        present = set(paths)
+        self._users = defaultdict(set, {prim: kept for prim, users in self._users.items() if (kept := users & present)})
         return [path for path in paths if path not in known]
 
     def _under(self, paths: Iterable[str]) -> Iterator[str]:
