@@ -78,8 +78,9 @@ class Kinds:
             return
         self._seen = scene.revision, scene.objects_revision
         if len(scene.classes) != len(self.of_classes):
-            kinds = {label: meaning_of(label, self._all_kinds) for label in scene.classes}
-            self.of_classes = np.array([self._number(kind) if kind else -1 for kind in kinds.values()], np.int32)
+            kinds = {label: meaning_of(label, self._all_kinds) for label in scene.classes[len(self.of_classes) :]}
+            numbers = [self._number(kind) if kind else -1 for kind in kinds.values()]
+            self.of_classes = np.append(self.of_classes, np.array(numbers, np.int32))
             for label, kind in kinds.items():
                 if kind and not label.startswith("weather:"):  # those have no surfaces
                     assumed[kind][f"the class {label!r}"] = None

@@ -255,3 +255,14 @@ def test_small_meshes_with_the_same_faces_keep_their_own_normals(interpolation, 
         np.testing.assert_array_equal(mesh.triangles, each.static.shapes[0].triangles)
         np.testing.assert_array_equal(mesh.normals, each.static.shapes[0].normals)
     assert [problem.path for problem in scene.problems] == ["/M3"]
+
+
+def test_only_new_classes_are_asked_what_kind_of_thing_they_are(monkeypatch):
+    scene, meaning_of, asked = Scene(new_stage()), kinds.meaning_of, []
+    known, car = kinds.Kinds(scene), scene.class_id("car")
+    known.update()
+    monkeypatch.setattr(kinds, "meaning_of", lambda name, meanings: (asked.append(name), meaning_of(name, meanings))[1])
+    person = scene.class_id("pedestrian_7")
+    known.update()
+    assert asked == ["pedestrian_7"]
+    assert [known.names[kind] for kind in known.of_classes[[car, person]]] == [kinds.VEHICLE, kinds.PERSON]
