@@ -1,4 +1,7 @@
-"""Memory over long runs of small scans. It should stay level once the first rounds have filled the pools."""
+"""Memory over long runs of small scans. Each line gives the least and the most since the line before.
+
+Replaced meshes stay in the pool of shapes until it is mostly unused, so memory rises and falls between level bounds.
+"""
 
 import argparse
 import time
@@ -49,9 +52,7 @@ def street(device: str) -> sensor_sim.Simulator:
 
 
 def edit(sim: sensor_sim.Simulator, round_number: int) -> None:
-    """Replace a mesh and change the lidar's pattern; in every tenth round, reset too."""
-    sim.stage.RemovePrim("/Crate")
-    city.define_mesh(sim.stage, "/Crate", city.body(round_number % 7, -70))
+    """Change the lidar's pattern; in every tenth round, reset too."""
     sim.set_attributes("/Lidar0", {"omni:sensor:LidarWpm:rotPatternFiringResDeg": 3 + round_number % 5})
     if round_number % 10 == 0:
         sim.reset(0)
@@ -85,9 +86,11 @@ def remove(sim: sensor_sim.Simulator, path: str) -> None:
 
 
 def edits(device: str) -> Iterator[None]:
-    """Edits every 100 scans, and resets every 1,000"""
+    """A new mesh and a new pattern every 100 scans, and a reset every 1,000"""
     sim = street(device)
     for round_number in count():
+        sim.stage.RemovePrim("/Crate")
+        city.define_mesh(sim.stage, "/Crate", city.body(round_number % 7, -70))
         edit(sim, round_number)
         for _ in range(ROUND):
             scan(sim)
@@ -95,7 +98,7 @@ def edits(device: str) -> Iterator[None]:
 
 
 def everything(device: str) -> Iterator[None]:
-    """The same with batches posed at each step, new weather every 25 scans, and a model replaced every 10"""
+    """Those patterns and resets, batches posed at each step, new weather every 25 scans and a new model every 10"""
     sim, rng, spawned = street(device), np.random.default_rng(0), deque[str]()
     sim.stage.DefinePrim("/World", "Xform")
     bodies = sim.add_bodies(city.body(0, 0), count=ROBOTS, worlds=np.arange(ROBOTS), scale=0.2, label="robot")
@@ -120,11 +123,12 @@ def everything(device: str) -> Iterator[None]:
 
 def watch(run: Run, backend: Backend, scans: int) -> None:
     """Print the memory after each tenth of a run."""
-    rounds, start_s = max(scans // ROUND, 1), time.perf_counter()
+    rounds, start_s, host_mb = max(scans // ROUND, 1), time.perf_counter(), list[float]()
     print(f"{run.__doc__}:", flush=True)
     for done, _ in zip(range(1, rounds + 1), run(backend.name), strict=False):
+        host_mb.append(memory_mb("VmRSS"))
         if done * 10 // rounds > (done - 1) * 10 // rounds:
-            held = f"{memory_mb('VmRSS'):.1f} MB"
+            held, host_mb = f"host {min(host_mb):.1f} to {max(host_mb):.1f} MB", []
             if backend.cuda_id is not None:
                 pool = backend.xp.get_default_memory_pool()
                 held += f"; GPU {pool.used_bytes() / 1e6:.1f} MB used of {pool.total_bytes() / 1e6:.1f} MB pooled"
@@ -134,12 +138,12 @@ def watch(run: Run, backend: Backend, scans: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--scans", type=int, default=100_000, help="of the first run; the second has a tenth as many")
+    parser.add_argument("--scans", type=int, default=100_000, help="of the first run; the second has 5%% of them")
     options = parser.parse_args()
     backend = open_backend(options.device)
     print(f"On {backend.description}")
     watch(edits, backend, options.scans)
-    watch(everything, backend, options.scans // 10)
+    watch(everything, backend, options.scans // 20)
 
 
 if __name__ == "__main__":
