@@ -80,6 +80,8 @@ def _check(path: Path, top: Path, within: tuple[Path, ...], seen: set[Path]) -> 
                 raise SensorSimError(f"{where(element)}: {found} is part of itself; the includes form a cycle")
             if found and found.resolve() not in seen:
                 _check(found, top if element.tag == "include" else found.parent, within, seen)
+                if b"\0" in found.read_bytes()[:4]:
+                    raise SensorSimError(f"{where(element)}: MuJoCo cannot include UTF-16; save {found} as UTF-8")
 
 
 def _count_copies(element: Element) -> int:

@@ -112,3 +112,9 @@ def test_without_mujoco_the_error_gives_the_install_line(tmp_path, monkeypatch):
 def test_what_would_crash_or_stall_mujoco_is_refused_by_its_element(tmp_path, content, cause):
     with pytest.raises(SensorSimError, match=f"bad.xml:1: {cause}"):
         open_world(write(tmp_path, "bad.xml", f"<mujoco>{content}</mujoco>"))
+
+
+def test_an_include_in_utf_16_is_refused_as_such(tmp_path):
+    write(tmp_path, "part.xml", "<mujoco><worldbody/></mujoco>", "utf-16")
+    with pytest.raises(SensorSimError, match=r"cannot include UTF-16; save .*part.xml as UTF-8"):
+        open_world(write(tmp_path, "scene.xml", '<mujoco><include file="part.xml"/></mujoco>'))
