@@ -77,7 +77,7 @@ def present_slots(job: Presentation, index: Value) -> None:
     _write_flags(job, product, at, flags, True)  # the tail too: its memory is reused
 
 
-@kernel(lanes=True, registers=48)
+@kernel(lanes=True, registers=64)
 def present_cells(job: Presentation, index: Value) -> None:
     """A GPU's threads write wherever they like, so each presents a cell's returns, and clears its share of the tail."""
     cell = cell_at(job, index)
@@ -87,11 +87,9 @@ def present_cells(job: Presentation, index: Value) -> None:
         _write_counts(job, product, spread(tile, index), number == 0)
     echo, offset_bytes, own_tile = i32(0), product * job.product_bytes, tile + product * job.tiles
     while any_lane(echo < slots):
-        aim = job.beams.aim(beam)
-        slot = _Slot(
-            offset_bytes, first + echo, first + slots, echo < count, own_tile, beam, echo + job.first_echo, aim
-        )
-        _write_flags(job, product, slot.at, _write_slot(job, slot), echo < slots)
+        at, aim = first + echo, job.beams.aim(beam)
+        slot = _Slot(offset_bytes, at, first + slots, echo < count, own_tile, beam, echo + job.first_echo, aim)
+        _write_flags(job, product, at, _write_slot(job, slot), echo < slots)
         echo += 1
     at = end + number + tile * i32(job.order.size)
     while any_lane(at < i32(job.output.Flags.size)):
