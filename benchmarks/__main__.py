@@ -7,18 +7,14 @@ import tempfile
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
 from pxr import Usd, UsdGeom
 
 import sensor_sim
 from benchmarks import city, peers, stages
 from benchmarks.cases import parse_cases
-from benchmarks.cast import Cast, cast
+from benchmarks.scenes import agreement, lidars_as_rays
 from benchmarks.timing import Timer, medians_ms, memory_mb, report, stepper, wall
 from sensor_sim.compute import open_backend
-from sensor_sim.scene import Scene
-from sensor_sim.trace import View, World
 
 MODES = {
     "directDetector": {"returnProcessingMode": "directDetector"},
@@ -71,26 +67,13 @@ class Benchmarks:
         (step_ms,) = medians_ms(self._stepper(stage), rounds=3)
         report(what, step_ms, note=f"{beams / step_ms / 1e3:.0f} M beams/s" if beams else "")
 
-    def _caster(self, view: View, places: NDArray[np.float32], beams: NDArray[np.float32]) -> tuple[Timer, Cast]:
-        upload, stream = self._backend.upload, self._backend.stream()
-        job = Cast(scene=view, directions=upload(beams), beams=beams.shape[1], far_m=stages.RANGE_M)
-        job.anchors = upload(np.pad(places, [(0, 0), (0, 1)]))
-        job.ranges_m = self._backend.empty(len(places) * job.beams, np.float32)
-        return wall(lambda: stream.run(job, [(cast, job.ranges_m.size)]).synchronize()), job
-
     def ranges(self) -> None:
-        orders = [peers.directions(*tile) for tile in ((8, 4), (16, 2))]
         for name, parts in (("one mesh", [self._whole]), (f"{len(self._parts)} meshes", self._parts)):
-            view = World(Scene(stages.new_stage(parts), self._backend), self._backend).view(
-                self._backend.stream(), 0, 0
-            )
             for places in map(city.street_places, (1, 16)):
-                timers, jobs = zip(*(self._caster(view, places, beams) for beams in orders), strict=True)
-                ours_ms, peer_ms = medians_ms(peers.quickest(list(timers)), self._mitsuba.timer(places))
-                peer_ranges_m = self._mitsuba.caster(*peers.rays_from(places, orders[0])).ranges_m()
-                agree = abs(self._backend.download(jobs[0].ranges_m) - peer_ranges_m) < 1e-3
-                note = f"{agree.mean():.5f} agree within 1 mm"
-                report(f"Ranges, {len(places)} lidars, {name}", ours_ms, self._mitsuba.name, peer_ms, note)
+                ours = lidars_as_rays(stages.new_stage(parts), places, self._backend)
+                ours_ms, peer_ms = medians_ms(ours.timer, self._mitsuba.timer(places))
+                note = agreement(ours, self._mitsuba, places)
+                report(f"Rays, {len(places)} lidars, {name}", ours_ms, self._mitsuba.name, peer_ms, note)
 
     def scans(self) -> None:
         for count, tiled in ((1, False), (16, False), (16, True)):
@@ -128,12 +111,16 @@ class Benchmarks:
             self._report_steps(f"256 lidars of 16 x 1800{', tiled' * tiled}", stage, 256 * 16 * 1800)
 
     def traffic(self) -> None:
-        still = self._stepper(stages.add_lidars(stages.add_vehicles(self._city(), 1000, self._seed, 0), 1))
-        stage = stages.add_lidars(stages.add_vehicles(self._city(), 1000, self._seed), 1, speed_mps=1)
-        moving_ms, still_ms = medians_ms(self._stepper(stage), still)
-        report("Moving lidar, 1,000 moving vehicles", moving_ms, "all at rest", still_ms)
-        crowd_ms, still_ms = medians_ms(self._stepper(stages.add_walkers(stage, 50, self._seed)), still)
-        report("The same with 50 skinned walkers", crowd_ms, "all at rest", still_ms)
+        for lidars in (1, 16):
+            timers = []
+            for speed_mps, walkers in ((0, 0), (8, 0), (8, 50)):
+                stage = stages.add_vehicles(self._city(), 1000, self._seed, speed_mps)
+                stages.add_walkers(stages.add_lidars(stage, lidars, speed_mps=1), walkers, self._seed)
+                timers.append(self._stepper(stage))
+            still_ms, *moving_ms = medians_ms(*timers)
+            for what, time_ms in zip(("1,000 moving vehicles", "and 50 skinned walkers"), moving_ms, strict=True):
+                note = f"{time_ms / still_ms:.2f} times the {still_ms:.3f} ms among parked ones"
+                report(f"{lidars} moving lidars, {what}", time_ms, note=note)
 
     def loading(self) -> None:
         with tempfile.TemporaryDirectory() as folder:

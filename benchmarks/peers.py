@@ -23,7 +23,7 @@ Vectors = NDArray[np.float32]  # [sensors, beams, 3], in the world
 
 
 class Caster(NamedTuple):
-    """A peer with one set of rays."""
+    """A ray caster with one set of rays."""
 
     timer: Timer
     ranges_m: Callable[[], NDArray[np.floating]]  # flat, of all the sensors or of the first few; `far_m` for a miss

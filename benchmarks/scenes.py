@@ -11,7 +11,7 @@ import sensor_sim
 from benchmarks import city, indoor, peers, stages
 from benchmarks.cases import parse_cases
 from benchmarks.timing import medians_ms, report, stepper, wall
-from sensor_sim.compute import open_backend
+from sensor_sim.compute import Backend, open_backend
 
 LIDARS = 16
 
@@ -61,25 +61,34 @@ class SceneBenchmarks:
         self._time("The city", Site(stages.new_stage([mesh]), mesh, city.street_places(LIDARS)))
 
     def _time(self, name: str, site: Site) -> None:
-        xp, is_gpu, beams = self.backend.xp, self.backend.cuda_id is not None, peers.directions()
-        casting = sensor_sim.Simulator(site.stage, self.backend.name, products=[])
-        rays = casting.add_sensors(sensor_sim.Rays(beams.T, far_m=stages.RANGE_M), count=LIDARS)
-        rays.set_poses(site.places_m)
-
-        def cast() -> None:
-            casting.step(0.1)
-            xp.from_dlpack(rays.ranges)
-            if is_gpu:
-                xp.cuda.get_current_stream().synchronize()
-
+        rays = lidars_as_rays(site.stage, site.places_m, self.backend)
         lidars = [stages.add_lidar(site.stage, f"/Lidar{k}", place).GetPath() for k, place in enumerate(site.places_m)]
         stages.add_product(site.stage, lidars)
-        scan, peer = stepper(sensor_sim.Simulator(site.stage, self.backend.name)), peers.Mitsuba(site.mesh, is_gpu)
-        scan_ms, rays_ms, peer_ms = medians_ms(scan, wall(cast), peer.timer(site.places_m), rounds=3, repeats=3)
-        peer_m = peer.caster(*peers.rays_from(site.places_m, beams)).ranges_m()
-        agree = abs(np.minimum(np.asarray(rays.ranges), stages.RANGE_M).ravel() - peer_m) < 1e-3
+        scan = stepper(sensor_sim.Simulator(site.stage, self.backend.name))
+        peer = peers.Mitsuba(site.mesh, self.backend.cuda_id is not None)
+        scan_ms, rays_ms, peer_ms = medians_ms(scan, rays.timer, peer.timer(site.places_m), rounds=3, repeats=3)
         report(f"{name}, whole scans of {LIDARS} lidars", scan_ms, peer.name, peer_ms)
-        report(f"{name}, their rays as Rays", rays_ms, peer.name, peer_ms, f"{agree.mean():.5f} agree within 1 mm")
+        report(f"{name}, their rays as Rays", rays_ms, peer.name, peer_ms, agreement(rays, peer, site.places_m))
+
+
+def lidars_as_rays(stage: Usd.Stage, places_m: NDArray[np.float32], backend: Backend) -> peers.Caster:
+    """The beams of the benchmarks' lidar from each place, timed from the step until their ranges are ready."""
+    sim = sensor_sim.Simulator(stage, backend.name, products=[])
+    rays = sim.add_sensors(sensor_sim.Rays(peers.directions().T, far_m=stages.RANGE_M), count=len(places_m))
+    rays.set_poses(places_m)
+
+    def cast() -> None:
+        sim.step(0.1)
+        backend.xp.from_dlpack(rays.ranges)
+        if backend.cuda_id is not None:
+            backend.xp.cuda.get_current_stream().synchronize()
+
+    return peers.Caster(wall(cast), lambda: np.minimum(np.asarray(rays.ranges), stages.RANGE_M).ravel())
+
+
+def agreement(ours: peers.Caster, peer: peers.Mitsuba, places_m: NDArray[np.float32]) -> str:
+    peer_m = peer.caster(*peers.rays_from(places_m, peers.directions())).ranges_m()
+    return f"{(abs(ours.ranges_m() - peer_m) < 1e-3).mean():.5f} agree within 1 mm"
 
 
 def _height_m(x_m: NDArray[np.float64], y_m: NDArray[np.float64]) -> NDArray[np.float64]:
