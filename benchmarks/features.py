@@ -40,7 +40,7 @@ FEATURES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "rplidar": ({"model": "rplidar_s2e"}, {}),
     "ars430": ({"model": "continental_ars430"}, {}),
     "ars548": ({"model": "continental_ars548"}, {}),
-    "camera": ({"model": "pinhole_camera"}, {}),
+    "camera": ({"model": "pinhole_camera", "rate_hz": 30.0}, {}),
     "d435": ({"model": "realsense_d435"}, {}),
     "ultrasonic": ({"model": "parking_sensor"}, {}),
     "imu": ({"model": "bosch_bmi088"}, {}),

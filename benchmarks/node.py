@@ -23,13 +23,14 @@ from benchmarks import city, radar, stages
 from benchmarks.cases import parse_cases
 from benchmarks.timing import Timer, medians_ms, report, wall
 from sensor_sim import rigid
+from sensor_sim.presets.authoring import define_sensor
 from sensor_sim.ros import transport
 from sensor_sim.wire import tf
 
 sys.path.append(str(Path(__file__).parents[1] / "test/ros"))
 import harness
 
-PERIOD_MS = {"lidar": 100, "radar": 50}
+LIDAR_PERIOD_MS = 100
 TF_PERIOD_MS = 20
 QUIET = "--log-level", "warn"
 
@@ -139,10 +140,22 @@ class NodeBenchmarks:
         report("Node: tick to subscriber", ours_ms, note=note + " their sum")
 
     def fleet(self) -> None:
+        lidars, radars = self._options.lidars, self._options.radars
+        self._keep_pace(f"{lidars} lidars, {radars} radars", self._city(lidars, radars), 10 * lidars + 20 * radars)
+
+    def presets(self) -> None:
+        """An Ouster OS1 and a Continental ARS430 on a car that drives through the city."""
+        parts = list(city.parts(self._options.seed, self._options.size))
+        radar.label_city(stage := stages.new_stage([city.merged(parts)]), parts)
+        stages.drive(stage.DefinePrim("/Ego", "Xform"), (-150, 0.3, 1.9), (10, 0, 0))
+        define_sensor(stage, "/Ego/Lidar", "ouster_os1")
+        define_sensor(stage, "/Ego/Radar", "continental_ars430")
+        self._keep_pace("an OS1 and an ARS430", stage, 10 + 27.4)
+
+    def _keep_pace(self, what: str, stage: Usd.Stage, clouds_per_s: float) -> None:
         """Real time on a 1 kHz clock, and then as fast as it can."""
-        lidars, radars, duration_ms = self._options.lidars, self._options.radars, round(self._options.seconds * 1000)
-        expected = duration_ms // PERIOD_MS["lidar"] * lidars + duration_ms // PERIOD_MS["radar"] * radars
-        with self._node(self._city(lidars, radars), "-p", "max_lag:=0"), harness.Probe() as probe:
+        duration_ms, expected = self._options.seconds * 1000, round(self._options.seconds * clouds_per_s)
+        with self._node(stage, "-p", "max_lag:=0"), harness.Probe() as probe:
             topics = cloud_topics(probe)
             with helper(subscriber, topics[0::2]) as first, helper(subscriber, topics[1::2]) as second:
                 for connection in (first, second):
@@ -165,12 +178,12 @@ class NodeBenchmarks:
                     collect(expected, 0)
                 collect(expected, 5)
                 late_ms = [
-                    (arrived_s - began_s) * 1000 - stamp_ms - PERIOD_MS["lidar"]
+                    (arrived_s - began_s) * 1000 - stamp_ms - LIDAR_PERIOD_MS
                     for topic, stamp_ms, _, arrived_s in arrivals
                     if "lidar" in topic
                 ]
                 note = f"{len(arrivals)} of {expected} clouds arrived; the latest by {max(late_ms):.0f} ms"
-                report(f"Node: {lidars} lidars, {radars} radars, median delay", statistics.median(late_ms), note=note)
+                report(f"Node: {what}, median delay", statistics.median(late_ms), note=note)
 
                 arrivals.clear()
                 began_s = time.monotonic()
@@ -216,9 +229,9 @@ class NodeBenchmarks:
             late_ms = []
             while clouds.poll(1):
                 _, stamp_ms, _, arrived_s = clouds.recv()
-                late_ms.append((arrived_s - began_s) * 1000 - stamp_ms - PERIOD_MS["lidar"])
+                late_ms.append((arrived_s - began_s) * 1000 - stamp_ms - LIDAR_PERIOD_MS)
             cores = (cpu_ms(node.pid) - before_ms) / (steps * TF_PERIOD_MS)
-        note = f"{len(late_ms)} of {steps * TF_PERIOD_MS // PERIOD_MS['lidar']} clouds arrived; {cores:.2f} cores busy"
+        note = f"{len(late_ms)} of {steps * TF_PERIOD_MS // LIDAR_PERIOD_MS} clouds arrived; {cores:.2f} cores busy"
         report(f"Node: {count} prims on tf, median delay", statistics.median(late_ms), note=note)
 
     def ticks(self) -> None:

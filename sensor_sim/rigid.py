@@ -22,6 +22,13 @@ def compose(outer: Floats, inner: Floats) -> Floats:
     return result
 
 
+def compose_paths(paths: Floats, inner: Floats) -> Floats:
+    """As `compose`, for poses [..., times, 3, 4] whose `inner` [..., 3, 4] stays the same. It is far quicker."""
+    square = np.zeros((*inner.shape[:-2], 4, 4))
+    square[..., :3, :], square[..., 3, 3] = inner, 1
+    return (paths.reshape(*paths.shape[:-3], 3 * paths.shape[-3], 4) @ square).reshape(paths.shape)
+
+
 def invert(poses: Floats) -> Floats:
     rotation = np.swapaxes(poses[..., :3], -1, -2)
     return np.concatenate([rotation, -rotation @ poses[..., 3:]], axis=-1)

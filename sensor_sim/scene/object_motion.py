@@ -57,7 +57,7 @@ def objects_during(scene: Scene, windows_ns: Sequence[tuple[int, int]]) -> Objec
     in_frames = rigid.compose(rigid.invert(frames[:, :, 0]), starts)
 
     def carried(own: slice, frames: Floats, at_ns: NDArray[np.int64]) -> Floats:
-        poses = rigid.compose(frames, in_frames[own, :, None])
+        poses = rigid.compose_paths(frames, in_frames[own])
         poses[..., 3] += drifts_mps[own, :, None] * ((at_ns - starts_ns[own, None]) / 1e9)[:, None, :, None]
         return poses
 

@@ -12,7 +12,7 @@ from weakref import WeakSet
 import numpy as np
 from numpy.typing import NDArray
 
-from sensor_sim.rigid import Floats
+from sensor_sim.rigid import Floats, compose_paths
 from sensor_sim.scene.arrays import Instances, Mesh
 from sensor_sim.scene.content.groups import Group, Item
 from sensor_sim.scene.content.implicits import CUBE
@@ -22,7 +22,7 @@ from sensor_sim.scene.content.rows import ALWAYS, Part, Rows, join
 from sensor_sim.scene.content.static import StaticTable
 from sensor_sim.scene.extents import extents
 from sensor_sim.scene.reading.tree import Node, Tree
-from sensor_sim.scene.transforms.matrices import compose, unscaled
+from sensor_sim.scene.transforms.matrices import unscaled
 from sensor_sim.scene.transforms.timeline import Times
 from sensor_sim.scene.usd.stage import stage_axes
 
@@ -87,7 +87,9 @@ def _clips(group: Group, laps: Sequence[Times]) -> Iterator[tuple[Rows, NDArray[
     for times in laps if group.timed else ():
         for rows, poses in group.sample(times):
             row, time = np.nonzero((rows.span[:, :1] <= times.codes) & (times.codes < rows.span[:, 1:]))
-            yield rows, row, first + time, compose(poses[rows.track[row], time], rows.transform[row])
+            with np.errstate(all="ignore"):  # what is not finite is weeded out later
+                placed = compose_paths(poses[rows.track], rows.transform)
+            yield rows, row, first + time, placed[row, time]
         first += len(times.ns)
 
 

@@ -80,8 +80,9 @@ def boxes_of(data: bytes) -> Table:
 class _Cdr(bytearray):
     """The body of a message. It is written by hand, since an object for each of its numbers would outlast a scan."""
 
-    def put(self, alignment: int, data: bytes) -> None:
-        self.extend(bytes(-len(self) % alignment) + data)
+    def put(self, alignment: int, data: bytes | bytearray) -> None:
+        self += bytes(-len(self) % alignment)
+        self += data
 
     def text(self, text: str) -> None:
         encoded = text.encode() + b"\0"
@@ -96,16 +97,20 @@ def detections(boxes: Table, classes: Sequence[str], time_ns: int, frame_id: str
     """A Detection3DArray. Each box has its instance's id, and one hypothesis: its class's name, with a score of 1."""
     poses = np.column_stack([boxes["center"], rigid.quaternions(boxes["rotation"])])
     count = len(boxes)
-    numbers = np.column_stack([np.ones(count), poses, np.zeros((count, 36)), poses, boxes["size"]]).astype("<f8")
+    numbers = np.column_stack([np.ones(count), poses, np.zeros((count, 36)), poses, boxes["size"]])
+    numbers = np.ascontiguousarray(numbers, "<f8")
     head, body = _Cdr(), _Cdr()
     head.header(time_ns, frame_id)
     body.put(4, bytes(head))
     body.put(4, struct.pack("<I", count))
     head.put(4, struct.pack("<I", 1))
-    for (instance_id, class_id), row in zip(boxes[["instance_id", "class_id"]].tolist(), numbers, strict=True):
-        body.put(4, bytes(head))
-        body.text(classes[class_id])
-        body.put(8, row.tobytes())
+    starts = {class_id: _Cdr(head) for class_id in set(boxes["class_id"].tolist())}
+    for class_id, start in starts.items():
+        start.text(classes[class_id])
+    rows = numbers.view(f"V{numbers.shape[1] * numbers.itemsize}").ravel().tolist()
+    for (instance_id, class_id), row in zip(boxes[["instance_id", "class_id"]].tolist(), rows, strict=True):
+        body.put(4, starts[class_id])
+        body.put(8, row)
         body.text(str(instance_id))
     return CDR_START + body
 
