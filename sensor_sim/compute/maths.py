@@ -28,18 +28,23 @@ def fma(a: Any, b: Any, c: Any) -> Value:
     return intrinsic("fma", a, b, c)
 
 
+def _has_instruction(value: Value) -> bool:
+    """Whether a minimum of it is best asked for by name. A CPU's compiler finds the instruction by itself."""
+    return on_gpu() and value.dtype.kind == "f" and value.width == 1
+
+
 @formula
 def minimum(first: Any, second: Any) -> Any:
     """The lower number, or `second` if `first` is NaN."""
     a, b = common(first, second)
-    return intrinsic("fmin", a, b) if on_gpu() and a.dtype.kind == "f" else select(a < b, a, b)
+    return intrinsic("fmin", a, b) if _has_instruction(a) else select(a < b, a, b)
 
 
 @formula
 def maximum(first: Any, second: Any) -> Any:
     """The higher number, or `second` if `first` is NaN."""
     a, b = common(first, second)
-    return intrinsic("fmax", a, b) if on_gpu() and a.dtype.kind == "f" else select(a > b, a, b)
+    return intrinsic("fmax", a, b) if _has_instruction(a) else select(a > b, a, b)
 
 
 @formula

@@ -85,7 +85,7 @@ class Cell(NamedTuple):
     tile: Value  # of its product
     number: Value  # in its tile
     beam: Value
-    count: Value  # of the beam's returns that are presented
+    returns: Value  # how many of the beam's are presented
 
 
 @routine
@@ -111,12 +111,12 @@ def slots_of(job: Presentation, index: Value, cell: Cell) -> tuple[Value, Value]
     """A cell's first slot in its product's tensors, and how many it has. Every index must reach the call."""
     if job.dense:
         return (cell.number + cell.tile * job.cells) * job.echoes, select(cell.number < job.cells, job.echoes, 0)
-    return job.prefix.offset(index, cell.count) - job.returns_before(cell.product * job.tiles), cell.count
+    return job.prefix.offset(index, cell.returns) - job.returns_before(cell.product * job.tiles), cell.returns
 
 
 @kernel(lanes=True, grain=1 << 16)
 def tally(job: Presentation, index: Value) -> None:
-    job.prefix.tally(index, cell_at(job, index).count)
+    job.prefix.tally(index, cell_at(job, index).returns)
 
 
 @kernel(lanes=True, grain=1 << 16, host_only=True)
@@ -126,7 +126,7 @@ def place(job: Presentation, index: Value) -> None:
     echo, first = i32(0), first + cell.product * job.slots
     while job.sources.size != 0 and any_lane(echo < slots):
         source = ((echo + job.first_echo) << job.tile_bits | cell.tile) << job.beam_bits | cell.beam
-        source = select(echo < cell.count, source, ~source)
+        source = select(echo < cell.returns, source, ~source)
         if any_lane(slots != 1):
             job.sources.store(first + echo, source, echo < slots)
         else:  # the usual case needs no scatter

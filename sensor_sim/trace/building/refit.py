@@ -6,7 +6,6 @@ import numpy as np
 
 from sensor_sim.compute import (
     Array,
-    Buffer,
     Field,
     Input,
     Nested,
@@ -20,13 +19,14 @@ from sensor_sim.compute import (
     kernel,
     length,
     maximum,
+    minimum,
     routine,
     select,
     xyz,
 )
 from sensor_sim.compute.poses import apply, compose, load_pose
 from sensor_sim.trace.building.instances import load_bounds, placed_box, store_placement
-from sensor_sim.trace.building.split import store_row
+from sensor_sim.trace.building.split import corners, empty_row, store_row
 from sensor_sim.trace.nodes import Box, child_at, leaf_range, no_box, slot_of, store_child, union
 from sensor_sim.trace.view import DEFORMING, PRIMITIVE_QUADS, first_placement
 
@@ -66,15 +66,10 @@ class Refit(Struct):
 
 
 @formula
-def _triangle_box(job: Refit, triangle: Any, first_point: Value, box: Box) -> Box:
+def _with_triangle(job: Refit, triangle: Any, first_point: Value, box: Value) -> Value:
     for point in job.primitives.quad(triangle * PRIMITIVE_QUADS)[:3]:
-        box = union(box, _load_box(job.swept, first_point + bits_of(point)))
+        box = minimum(job.swept.row(first_point + bits_of(point), 8), box)
     return box
-
-
-@formula
-def _load_box(boxes: Buffer, row: Value) -> Box:
-    return xyz(boxes.quad(2 * row)), -xyz(boxes.quad(2 * row + 1))
 
 
 @formula
@@ -83,11 +78,11 @@ def _reach(box: Box) -> Value:
 
 
 @routine
-def _node_box(job: Refit, node: Value) -> Box:
+def _node_box(job: Refit, node: Value) -> Value:
     """The box around a node, from its exact boxes: the stored ones are rounded up, and would grow at each level."""
-    box = no_box()
+    box = empty_row()
     for child in range(job.arity):
-        box = union(box, _load_box(job.exact, node * job.arity + child))
+        box = minimum(job.exact.row(node * job.arity + child, 8), box)
     return box
 
 
@@ -105,17 +100,17 @@ def fit_children(job: Refit, index: Value) -> None:
     row, child = index // job.arity, index % job.arity
     node, first_point = job.schedule[row * 2], job.schedule[row * 2 + 1]
     slot = slot_of(node, child, job.arity)
-    link, box = child_at(job.links, slot, job.arity)[2], no_box()
+    link, box = child_at(job.links, slot, job.arity)[2], empty_row()
     first, end = leaf_range(link)
     if link >= 0:
         box = _node_box(job, link)
     elif first_point >= 0:
         for triangle in range(first, end):
-            box = _triangle_box(job, triangle, first_point, box)
+            box = _with_triangle(job, triangle, first_point, box)
     elif first < end:
-        box = _load_box(job.boxes, first)
-    store_row(job.exact, node * job.arity + child, box)
-    store_child(job.nodes, slot, job.arity, link, box, job.margins[row])
+        box = job.boxes.row(first, 8)
+    job.exact.store_row(node * job.arity + child, box)
+    store_child(job.nodes, slot, job.arity, link, corners(box), job.margins[row])
 
 
 @kernel(grain=512)
@@ -124,7 +119,7 @@ def place_movers(job: Refit, mover: Value) -> None:
     origin, half_size = load_bounds(job.bounds, job.shape[mover])
     middle, radius = f64(Vec(0, 0, 0)), length(half_size)
     if kind == DEFORMING:
-        low, high = _node_box(job, root)
+        low, high = corners(_node_box(job, root))
         middle, half_size, radius = f64(low + high) * 0.5, f64(high - low) * 0.5, f64(_reach((low, high)))
     inner, swept = load_pose(job.transforms, 3 * mover), no_box()
     knots = job.stage if mover < job.first_body else job.bodies

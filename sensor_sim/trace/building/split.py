@@ -18,6 +18,7 @@ from sensor_sim.compute import (
     i32,
     i64,
     lane,
+    lane_numbers,
     local,
     maximum,
     minimum,
@@ -36,6 +37,12 @@ FAR = 1e30
 
 def _other_half(row: Value) -> Value:
     return shuffle(row, [4, 5, 6, 7, 0, 1, 2, 3])
+
+
+@formula
+def empty_row() -> Value:
+    """The box that holds nothing."""
+    return spread(FAR, lane_numbers(8))  # type: ignore[no-any-return]
 
 
 @formula
@@ -127,7 +134,7 @@ def split(
 ) -> tuple[Value, Value, Value]:
     """Reorder a run of two or more boxes. Give where its second part starts, and the box of each part."""
     axis, last_bin = i32(-1), i32(0)
-    nothing = spread(FAR, boxes.row(first, 8))
+    nothing = empty_row()
     step, count = (end - first) // SAMPLES + 1, minimum(end - first, BINS)
     centres = nothing
     for position in range(first, end, step):
