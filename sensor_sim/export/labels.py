@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from sensor_sim import rigid
 from sensor_sim.compute import LANES, padded
 from sensor_sim.export import settling
+from sensor_sim.export.ego import ego_ids
 from sensor_sim.export.format import Sensor
+from sensor_sim.export.object_motion import objects_during
 from sensor_sim.export.surroundings import Surroundings
 from sensor_sim.lidar.output.scan import LidarScan
 from sensor_sim.outputs import Scan
@@ -20,9 +22,7 @@ from sensor_sim.outputs.memory import Tensors
 from sensor_sim.rig.poses import Window
 from sensor_sim.rigid import Floats
 from sensor_sim.runner import Runner
-from sensor_sim.scene.object_motion import objects_during
 from sensor_sim.sensors.reference import Mount
-from sensor_sim.wire.ego import ego_ids
 
 MOVING_MPS = 0.2  # a slower object counts as standing
 MOST_SCANS, MOST_BOXES = 32, 1 << 16  # that are worked out together

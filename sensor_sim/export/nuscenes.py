@@ -13,10 +13,12 @@ from sensor_sim import rigid
 from sensor_sim.camera.lens import OPTICAL_POSE
 from sensor_sim.export.classes import NUSCENES
 from sensor_sim.export.clouds import pcd_header
+from sensor_sim.export.ego import body_of
 from sensor_sim.export.format import Content, Entry, Note, Options, Sensor
 from sensor_sim.export.labelled import LABEL, LabelledFormat
 from sensor_sim.export.labels import Labels
 from sensor_sim.export.nuscenes_tables import CAMERA_BEARINGS_DEG, Channel, Tables, blank_cameras
+from sensor_sim.export.object_motion import INSTANT_NS
 from sensor_sim.export.pictures import Pictures, intrinsic, picture_size
 from sensor_sim.export.whole_packets import PaddedPoint
 from sensor_sim.outputs import Scan
@@ -24,9 +26,7 @@ from sensor_sim.outputs.memory import Tensors
 from sensor_sim.rig.mounts import body_axes
 from sensor_sim.rigid import Floats
 from sensor_sim.runner import Runner
-from sensor_sim.scene.object_motion import INSTANT_NS
 from sensor_sim.sensors.model import Modality
-from sensor_sim.wire.ego import body_of
 from sensor_sim.wire.records import Column, PointFormat, xyz
 
 LIDAR = PointFormat(__name__, 20, ("Intensity", "Row"), (

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensor_sim.compute import Stream
+from sensor_sim.export.object_motion import Objects
 from sensor_sim.export.settling import BOX_QUADS, NEAR_M, SECTORS, Settling
 from sensor_sim.rigid import Floats
-from sensor_sim.scene.object_motion import Objects
 from sensor_sim.sensors.jumps import NO_CUT, find_cuts
 from sensor_sim.sensors.reference import Mount
 from sensor_sim.sensors.trajectory import SensorTrajectory
