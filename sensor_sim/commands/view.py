@@ -11,6 +11,7 @@ from sensor_sim import demo
 from sensor_sim.commands.offline_arguments import add_offline_arguments, offline_config, seconds
 from sensor_sim.errors import SensorSimError
 from sensor_sim.files import expand_user
+from sensor_sim.importers import is_model_folder
 from sensor_sim.rig import Rig
 from sensor_sim.rig.node_settings import Address, address
 from sensor_sim.rig.tracks import NEVER_NS
@@ -49,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     except ValueError as error:
         raise SensorSimError(f"--address is {arguments.address!r}, but {error}") from None
     path = expand_user(arguments.stage)
-    if arguments.stage != demo.NAME and is_bag(path):
+    if arguments.stage != demo.NAME and is_bag(path) and not is_model_folder(path):
         _show_bag(arguments, path, where)
     elif arguments.world:
         raise SensorSimError(f"--world goes with a bag, and {arguments.stage} is none")

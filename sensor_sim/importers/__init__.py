@@ -83,7 +83,7 @@ def report_missing(locator: Locator, subject: str, skip_missing_assets: bool) ->
 
 def read_world(path: Path, locator: Locator) -> Usd.Stage:
     """A file's stage, by the importer of its format. What is missing is left in `locator`."""
-    if not (path.is_file() or _is_model_folder(path)):
+    if not (path.is_file() or is_model_folder(path)):
         raise SensorSimError(f"stage {path} {'is not a file' if path.exists() else 'does not exist'}")
     if path.is_file() and not path.stat().st_size:
         raise SensorSimError(f"stage {path} is an empty file")
@@ -103,7 +103,7 @@ def is_world(source: str) -> bool:
 
 
 def _module(path: Path) -> str | None:
-    suffix = ".sdf" if _is_model_folder(path) else path.suffix.lower()
+    suffix = ".sdf" if is_model_folder(path) else path.suffix.lower()
     if suffix in (".xml", ".xacro") and (module := _MODULES.get(_root_element(path))):
         return module
     if suffix == ".ply" and re.match(rb"\W*ply\s(?!.*element\s+(face|tristrips)\s+0*[1-9])", _head(path), re.DOTALL):
@@ -111,7 +111,7 @@ def _module(path: Path) -> str | None:
     return _MODULES.get(suffix, "isaac" if Usd.Stage.IsSupportedFile(f"world{path.suffix}") else None)
 
 
-def _is_model_folder(path: Path) -> bool:
+def is_model_folder(path: Path) -> bool:
     return any((path / name).is_file() for name in ("model.config", "model.sdf"))
 
 

@@ -9,7 +9,7 @@ import sys
 import tarfile
 import threading
 from collections import defaultdict
-from contextlib import closing
+from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -105,6 +105,13 @@ def test_a_bag_shows_each_layouts_points_on_the_walls_whatever_places_them(view,
     ):
         assert main([*words, str(tmp_path / str(number)), "-p", more]) == 0
         assert on_walls(view(tmp_path / str(number))["/sensors/lidar/points"]["positions"][-1]) == 1
+
+
+def test_a_model_s_folder_is_a_world_and_not_a_bag(view, tmp_path):
+    (tmp_path / "crate").mkdir()
+    link = "<link name='a'><visual name='a'><geometry><box><size>1 1 1</size></box></geometry></visual></link>"
+    (tmp_path / "crate/model.sdf").write_text(f"<sdf version='1.9'><model name='crate'>{link}</model></sdf>")
+    assert any(entity.startswith("/scene/") for entity in view(tmp_path / "crate", "--duration", 0.02))
 
 
 def test_a_long_bag_stops_at_the_budget_and_says_where_to_go_on(view, saved, tmp_path, device, monkeypatch, caplog):
@@ -245,7 +252,8 @@ def test_the_command_serves_on_loopback_a_page_that_reports_to_nobody_until_ctrl
     environment = {name: value for name, value in os.environ.items() if name != "CI"}  # which Rerun takes for a no
     environment |= {"XDG_CONFIG_HOME": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=environment, **pipes) as process:
+    with subprocess.Popen(command, env=environment, **pipes) as process, ExitStack() as cleanup:
+        cleanup.callback(process.kill)  # or Popen would wait for ever on a child that outlives the timeout
         try:
             url = process.stdout.readline().split()[1]
             assert any("the run has ended" in line for line in process.stderr)
