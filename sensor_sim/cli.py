@@ -5,6 +5,7 @@ import codecs
 import io
 import logging
 import os
+import select
 import signal
 import sys
 from collections.abc import Sequence
@@ -26,7 +27,7 @@ COMMANDS = {
     "calibration": "write the files that drivers need to decode the lidars' packets",
     "convert": "turn a world or a vendor's calibration file into USD",
 }
-INTERRUPTED = 130  # the shell's status for SIGINT
+INTERRUPTED, READER_GONE = 130, 141  # the shell's statuses for SIGINT and SIGPIPE
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
@@ -50,6 +51,12 @@ def _spell(error: UnicodeEncodeError) -> tuple[str | bytes, int]:
         return codecs.backslashreplace_errors(error)
 
 
+def _has_lost_its_reader(descriptor: int) -> bool:
+    poll = select.poll()
+    poll.register(descriptor, 0)  # errors are reported unasked
+    return bool(poll.poll(0))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     codecs.register_error("sensor_sim", _spell)  # type: ignore[arg-type]
     for stream in (sys.stdout, sys.stderr):
@@ -61,8 +68,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.getLogger("sensor_sim").setLevel(logging.INFO)
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
-        return arguments.run(arguments)
+        status = arguments.run(arguments)
+        print(end="", flush=True)  # at exit, a failure could not be caught
+        return status
     except (SensorSimError, OSError) as error:
+        if isinstance(error, BrokenPipeError) and _has_lost_its_reader(1):  # as with `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes again at exit
+            return READER_GONE
         print(f"sensor-sim: {error}", file=sys.stderr)
         return 1
     except (MemoryError, RuntimeError) as error:

@@ -112,3 +112,23 @@ def test_presets_lists_them_all_and_shows_one_in_full(capsys):
     assert main(["presets", "ouster_os1"]) == 0
     figures, shown = presets.figures("ouster_os1"), capsys.readouterr().out
     assert all(part in shown for part in (figures.source, figures.approximated, str(presets.path("ouster_os1"))))
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_reader_that_leaves_early_ends_the_command_in_silence(unbuffered):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = sys.executable, "-m", "sensor_sim.cli", "presets", "ouster_os1"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONUNBUFFERED": unbuffered}
+    with os.fdopen(writer, "w") as pipe:
+        result = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, env=environment, check=False)
+    assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_any_other_broken_pipe_is_reported(monkeypatch, capfd):
+    def run(_):
+        raise BrokenPipeError("a worker has gone")
+
+    monkeypatch.setattr("sensor_sim.commands.presets.run", run)
+    assert main(["presets"]) == 1
+    assert "a worker has gone" in capfd.readouterr().err
