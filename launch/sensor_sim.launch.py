@@ -15,6 +15,7 @@ from sensor_sim.files import expand_user
 from sensor_sim.ros.launching import stop_on_sigterm
 
 # Each is the node's parameter of the same name. Left empty, it comes from params_file or is the default.
+# They are listed again here since launch's Python may lack what the node's settings import.
 PARAMETERS = {
     "stage": "The world: USD, SDF, URDF, MJCF, a mesh or a map",
     "robot": "A URDF or xacro file, or the topic robot_description",
@@ -22,13 +23,29 @@ PARAMETERS = {
     "asset_roots": "Where the world's assets are: FOLDER or PREFIX=FOLDER. Give several in params_file",
     "skip_missing_assets": "Run without the geometry that is not found",
     "device": "auto, cpu, cuda or cuda:N",
+    "seed": "Seed of all noise",
+    "products": "The one product to run; all by default. Give several in params_file",
+    "ground_truth": "Add InstanceId and ClassId to native clouds; publish ids and boxes",
+    "world_frame": "The tf frame that poses are measured in",
+    "frame_prefix": "Put before the frame ids that the node chooses",
+    "publish_tf": "Publish the frames that the node owns",
+    "publish_true_pose": "Link the tf tree of each followed frame to world_frame",
+    "stage_xyz": "The stage's origin in world_frame, in metres, as in '1 2 0'",
+    "stage_rpy": "The stage's orientation in world_frame, in radians, as in '0 0 1.57'",
+    "joint_states": "The topic that gives the robot's joints where tf does not",
     "clock": "external (follow /clock), internal (publish it), step or wall",
     "real_time_factor": "Speed of the internal clock; 0 is flat out",
+    "max_lag": "Seconds behind the clock past which scans are skipped; 0 is never",
+    "pose_timeout": "Seconds that a scan waits for its poses",
+    "stage_time_offset": "Seconds added to the clock to give stage time",
     "loop": "Repeat the stage's animation",
     "record": "A new folder in which to record a rosbag2",
+    "marker_triangles": "The most triangles in the scene's markers; 0 turns them off",
+    "rviz_view": "A new file in which to write an rviz2 view of the node's topics",
     "view": "Serve a view of the scene and the scans to a browser",
     "view_address": "Where to serve it: PORT, HOST or HOST:PORT; on loopback by default",
     "weather.fog_visibility_m": "Visibility in fog, in metres",
+    "weather.fog_lidar_ratio_sr": "The fog's extinction over its backscatter",
     "weather.rain_mm_h": "The rate of rainfall",
     "weather.snow_mm_h": "The rate of snowfall, as water",
     "weather.wetness": "How wet the ground is, from 0 to 1",
@@ -41,8 +58,7 @@ def start(context: LaunchContext) -> list[Action]:
     view = None
     if IfCondition(LaunchConfiguration("rviz")).evaluate(context):
         folder = tempfile.TemporaryDirectory(prefix="sensor_sim_")
-        view = Path(folder.name, "sensor_sim.rviz")
-        values["rviz_view"] = str(view)
+        view = expand_user(values.setdefault("rviz_view", str(Path(folder.name, "sensor_sim.rviz"))))
 
     # As text, so that launch does not read a path as YAML. The node converts numbers itself.
     parameters = {name: ParameterValue(TextSubstitution(text=text), value_type=str) for name, text in values.items()}

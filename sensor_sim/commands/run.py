@@ -3,7 +3,6 @@
 import argparse
 from itertools import chain
 
-from sensor_sim import demo
 from sensor_sim.commands.parameter_arguments import add_parameter_arguments, assignments
 from sensor_sim.ros.process import run_node
 
@@ -24,5 +23,4 @@ def start(arguments: argparse.Namespace, defaults: dict[str, object], fixed: dic
 
 
 def run(arguments: argparse.Namespace) -> int:
-    is_demo = arguments.stage == demo.NAME
-    return start(arguments, {"loop": is_demo}, {"stage": str(demo.STREET) if is_demo else arguments.stage})
+    return start(arguments, {}, {"stage": arguments.stage})

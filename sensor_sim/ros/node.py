@@ -16,6 +16,7 @@ from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 from rosgraph_msgs.msg import Clock as ClockMessage
 
+from sensor_sim.demo import with_street
 from sensor_sim.errors import SensorSimError, listed
 from sensor_sim.files import expand_user
 from sensor_sim.outputs import StepResult
@@ -95,7 +96,7 @@ class SensorSimNode:
     def load(self) -> None:
         """Read the parameters and the stage, compile the kernels, and advertise."""
         given = merge_parameters(self._assignments, self.node.get_fully_qualified_name())
-        values = {**self._defaults, **given, **self._fixed}
+        values = with_street({**self._defaults, **given, **self._fixed})
         config = RunConfig(values, self.node.get_namespace())
         self.settings = settings = config.settings
         declare_settings(self.node, values, settings, fill(Options, values))

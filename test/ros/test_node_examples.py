@@ -1,5 +1,6 @@
 """Runs the shipped parameter files, the launch files and the manual's recipes."""
 
+import ast
 import os
 import re
 import signal
@@ -15,6 +16,9 @@ import yaml
 
 from sensor_sim.demo import STREET
 from sensor_sim.rig.node_settings import NodeSettings
+from sensor_sim.rig.settings import Options
+from sensor_sim.rig.values import setting_names
+from sensor_sim.rig.weather import WEATHER_PARAMETERS
 
 ROOT = Path(__file__).parents[2]
 
@@ -138,6 +142,25 @@ def test_the_launch_file_starts_the_node(ros, probe, device, room, tmp_path):
         finally:
             launch.send_signal(signal.SIGINT)
     assert launch.returncode == 0
+
+
+def test_each_of_the_node_s_own_parameters_is_a_launch_argument():
+    source = (ROOT / "launch/sensor_sim.launch.py").read_text()  # importing it takes launch, which has no wheel
+    arguments = ast.literal_eval(re.search(r"^PARAMETERS = (\{.*?^\})", source, re.DOTALL | re.MULTILINE)[1])
+    assert set(arguments) == {*setting_names(NodeSettings), *setting_names(Options), *WEATHER_PARAMETERS}
+
+
+def test_the_node_takes_its_parameters_as_the_text_that_launch_writes(start, room, tmp_path):
+    values = {"ground_truth": "true", "seed": "3", "stage_xyz": "1 2 3", "max_lag": "1"}
+    (tmp_path / "launch.yaml").write_text(yaml.safe_dump({"/**": {"ros__parameters": values}}))
+    node = start(room, words=["--params-file", str(tmp_path / "launch.yaml")])
+    assert (node.rig.options.ground_truth, node.rig.options.seed, node.rig.options.stage_xyz) == (True, 3, (1, 2, 3))
+
+
+@pytest.mark.parametrize(("words", "loops"), [([], True), (["-p", "loop:=false"], False)])
+def test_the_stage_parameter_may_name_the_demo(ros, device, words, loops):
+    with ros.node_thread(["-p", "stage:=demo", *words], {"device": device}) as node:
+        assert (node.settings.stage, node.rig.options.loop) == (str(STREET), loops)
 
 
 def test_the_manual_gives_each_parameter_with_its_default():
