@@ -15,7 +15,8 @@ from sensor_sim.rigid import Floats
 from sensor_sim.sensors.batching import BatchScan, BatchTracer
 
 _DISTANCES = "Range", "DistanceToCameraSD", "DistanceToImagePlaneSD", "MeasuredDepth"
-_MISSES = {"Coordinates": np.nan, **dict.fromkeys(_DISTANCES, np.inf)}
+_MEASURES = "Coordinates", "RCS", "RadialVelocityMs", "SNR"
+_MISSES = dict.fromkeys(_MEASURES, np.nan) | dict.fromkeys(_DISTANCES, np.inf)
 
 logger = logging.getLogger(__name__)
 

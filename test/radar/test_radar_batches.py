@@ -87,6 +87,17 @@ def test_each_of_many_radars_reads_its_own_range_and_speed(device):
     assert np.isnan(on_host(batch.channel("RCS"))[:, 1:]).all()
 
 
+def test_every_channel_has_the_same_miss_before_the_first_scan_as_after_it(device):
+    sim = Simulator(target_at(40), device)
+    batch = sim.add_sensors(MODEL, count=2, **TINY)
+    before = {name: on_host(batch.channel(name)) for name in batch.tracer.channels}
+    batch.set_poses(along_x([0, 1]))
+    sim.step(0.1)
+    assert batch.timestamp_ns is not None
+    for name, misses in before.items():
+        np.testing.assert_array_equal(misses[:, -1], on_host(batch.channel(name))[:, -1], name)
+
+
 def test_step_runs_no_python_for_each_radar(device):
     def calls(count):
         sim, seen = Simulator(target_at(40), device), []
