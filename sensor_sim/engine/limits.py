@@ -19,7 +19,7 @@ def checked_seconds(seconds: float, what: str) -> float:
     try:
         if 0 <= seconds < math.inf:
             return float(str(seconds) if isinstance(seconds, np.float32) else seconds)  # 0.02 as it was typed
-    except TypeError:
+    except (TypeError, ValueError, OverflowError, RuntimeError):  # the last is PyTorch's, for several numbers
         pass
     raise SensorSimError(f"{what} must be a finite number of seconds, at least 0, not {seconds!r}")
 

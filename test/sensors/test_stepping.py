@@ -200,3 +200,10 @@ def test_a_viewports_product_is_passed_over_although_its_camera_was_not_saved(de
 def test_a_float32_step_is_taken_as_it_was_typed(device):
     sim = Simulator(lidar_with(frameRate=(10, 1))[0], device, lazy_outputs=True)
     assert [len(sim.step(np.float32(0.02))["/Lidar"].frames) for _ in range(10)] == [0, 0, 0, 0, 1] * 2
+
+
+@pytest.mark.parametrize("method", ["step", "reset"])
+@pytest.mark.parametrize("seconds", [np.array([0.1, 0.2]), 10**400], ids=["array", "huge"])
+def test_a_time_that_is_not_one_float_is_refused(device, method, seconds):
+    with pytest.raises(SensorSimError, match="must be a finite number of seconds"):
+        getattr(Simulator(None, device), method)(seconds)
