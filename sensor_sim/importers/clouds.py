@@ -109,6 +109,10 @@ def _check_count(count: int) -> None:
 
 def _read_pcd(file: BinaryIO) -> Fields:
     header: dict[str, list[str]] = {}
+    if ends_in_cr := re.search(rb"\rDATA\s", file.readline(1 << 16), re.IGNORECASE):
+        file.seek(0)
+        file = io.BytesIO(file.read().replace(b"\r", b"\n"))
+    file.seek(0)
     for line in islice(iter(lambda: file.readline(1 << 16), b""), _MOST_HEADER_LINES):
         key, *words = line.decode("ascii", "ignore").split() or [""]
         header[key.upper()] = words
@@ -117,6 +121,8 @@ def _read_pcd(file: BinaryIO) -> Fields:
     if missing := [key for key in ("FIELDS", "SIZE", "TYPE", "WIDTH", "DATA") if not header.get(key)]:
         hint = "; it is damaged, or saved as UTF-16" * ("\0" in "".join(header))
         raise ValueError(f"its header has no {missing[0]}{hint}")
+    if ends_in_cr and header["DATA"][0].lower() != "ascii":
+        raise ValueError("it is binary, but its lines end in CR alone; a change of line ends damages its points")
     viewpoint = np.array(header.get("VIEWPOINT", ()), float)
     return {**_pcd_fields(header, file), _VIEWPOINT: viewpoint}
 

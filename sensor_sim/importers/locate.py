@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from sensor_sim.errors import SensorSimError
 from sensor_sim.files import expand_user
+from sensor_sim.scene.xml import read_text
 from sensor_sim.uris import ABSOLUTE, FUEL, by_remedy, not_found, plain, split
 
 Folder = str | os.PathLike[str]
@@ -28,7 +29,7 @@ _PATH_VARIABLES = (
 )
 _DEEPEST_PACKAGE, _MOST_FOLDERS = 5, 1000  # levels of a workspace that are searched, and folders in each
 _LFS_POINTER = b"version https://git-lfs"
-_PACKAGE_NAME = re.compile(rb"<name>\s*([\w-]+)\s*</name>")
+_PACKAGE_NAME = re.compile(r"<name>\s*([\w-]+)\s*</name>")
 
 
 class Locator:
@@ -134,10 +135,10 @@ def _packages_under(workspace: Path) -> dict[str, list[Path]]:
 def _package_name(folder: Path) -> str | None:
     """A checkout's folder need not have its package's name."""
     try:
-        name = _PACKAGE_NAME.search((folder / "package.xml").read_bytes())
-    except OSError:
+        name = _PACKAGE_NAME.search(read_text(folder / "package.xml"))
+    except (OSError, SensorSimError):
         return None
-    return name[1].decode() if name else None
+    return name[1] if name else None
 
 
 def _in_fuel_cache(address: str) -> Iterator[Path]:

@@ -147,7 +147,10 @@ def _plain_stl(path: Path) -> bytes:
     data = path.read_bytes()
     if 84 < (size := 84 + 50 * int.from_bytes(data[80:84], "little")) <= len(data):
         return data[:size]
-    return read_text(path).replace("\r", "\n").replace(",", ".").encode("ascii", "ignore")
+    data = read_text(path).replace("\r", "\n").replace(",", ".").encode("ascii", "ignore")
+    if re.search(rb"\n[ \t]*facet", data.lower().rpartition(b"endsolid")[2]):  # trimesh would drop that solid
+        raise ValueError("it ends before its `endsolid`")
+    return data
 
 
 def _plain_obj(text: str) -> tuple[bytes, list[str]]:

@@ -1,5 +1,6 @@
 """A Nav2 map as walls on a floor. A cell is a wall where map_server would publish it as occupied."""
 
+import io
 import re
 import warnings
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 from pxr import Usd
 
 from sensor_sim.errors import SensorSimError
@@ -102,13 +103,23 @@ def _pixels(path: Path) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # twice that size is still an error
-            with Image.open(path) as image:
+            with _open_image(path) as image:
                 if image.mode.startswith("I"):
                     return np.rint(np.asarray(image) / 257).astype(np.uint8), np.array(True)
                 pixels = np.asarray(image.convert("RGBA").convert("LA") if image.mode == "P" else image.convert("LA"))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise SensorSimError(f"the map's image {path} cannot be read: {error}") from None
     return pixels[..., 0], pixels[..., 1] == 255
+
+
+def _open_image(path: Path) -> Image.Image:
+    try:
+        return Image.open(path)
+    except UnidentifiedImageError as error:
+        try:  # an editor may have saved a text PGM with a byte order mark
+            return Image.open(io.BytesIO(read_text(path).encode()), formats=["PPM"])
+        except UnidentifiedImageError:
+            raise error from None
 
 
 def walls(occupied: NDArray[np.bool_], name: Path) -> Geometry:
