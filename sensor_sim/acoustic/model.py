@@ -17,7 +17,7 @@ from sensor_sim.outputs.memory import Pool, TensorLayout
 from sensor_sim.sensors.knots import PoseSamples
 from sensor_sim.sensors.model import NEVER_NS, Modality, Model, Sensor, Setup
 from sensor_sim.sensors.reference import OWN_TABLE, Mount
-from sensor_sim.sensors.trajectory import SensorTrajectory
+from sensor_sim.sensors.trajectory import SensorTrajectory, StillTrajectory
 from sensor_sim.trace import View
 
 
@@ -30,7 +30,7 @@ class Acoustic(Sensor):
         super().__init__(setup, profile, render_vars)
         self._vars_of_products = [render_vars]
         self._scan = self._frame_shift = 0  # frameId less the scan's index
-        self._still: SensorTrajectory | None = None
+        self._still = StillTrajectory()
         self._configure()
 
     @property
@@ -97,9 +97,7 @@ class Acoustic(Sensor):
     def _trajectory(self, times_ns: list[int]) -> SensorTrajectory:
         if (fixed := self.mount.fixed()) is None:
             return SensorTrajectory(self._pool, self.mount.poses(times_ns))
-        if not self._still or self._still.poses is not fixed:
-            self._still = SensorTrajectory(self._pool, fixed)
-        return self._still
+        return self._still.at(self._pool, fixed)
 
     def _fire(self) -> list[Frame]:
         setup, scan, stream = self.setup, self._scan, self._pool.stream

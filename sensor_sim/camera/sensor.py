@@ -11,7 +11,7 @@ from sensor_sim.outputs.channels import IMAGES
 from sensor_sim.outputs.memory import Pool
 from sensor_sim.sensors.model import NEVER_NS, Sensor, Setup
 from sensor_sim.sensors.reference import Mount
-from sensor_sim.sensors.trajectory import SensorTrajectory
+from sensor_sim.sensors.trajectory import SensorTrajectory, StillTrajectory
 
 
 class Camera(Sensor):
@@ -24,7 +24,7 @@ class Camera(Sensor):
     def __init__(self, setup: Setup, profile: CameraProfile, render_vars: tuple[RenderVar, ...]) -> None:
         super().__init__(setup, profile, render_vars)
         self._pool, self._frame = Pool(setup.backend), 0
-        self._still: SensorTrajectory | None = None
+        self._still = StillTrajectory()
         self._configure()
 
     def retune(self, profile: CameraProfile, now_ns: int, presentation_only: bool) -> None:
@@ -115,8 +115,6 @@ class Camera(Sensor):
         window_ns = self.profile.shutter.window_ns(start_ns) if self.setup.motion else (now_ns, now_ns)
         if (fixed := self.mount.fixed()) is None:
             trajectory = SensorTrajectory.sample(self._pool, self.mount, window_ns[0], *window_ns)
-        elif self._still and self._still.poses is fixed:
-            trajectory = self._still
         else:
-            trajectory = self._still = SensorTrajectory(self._pool, fixed)
+            trajectory = self._still.at(self._pool, fixed)
         return CameraScan(self.renderer, self.setup, start_ns, window_ns, trajectory, lines)

@@ -18,7 +18,7 @@ from sensor_sim.outputs import Frame, RenderVar
 from sensor_sim.outputs.memory import Pool
 from sensor_sim.sensors.model import NEVER_NS, Sensor, Setup
 from sensor_sim.sensors.reference import Mount, is_authored_on_its_side
-from sensor_sim.sensors.trajectory import SensorTrajectory
+from sensor_sim.sensors.trajectory import SensorTrajectory, StillTrajectory
 
 POINT_BYTES = 48  # about, in records and tensors
 _VELOCITY_SPAN_NS = 1_000_000  # a flash takes velocities from the motion over this long before it
@@ -51,7 +51,7 @@ class Lidar(Sensor):
         self._vars_of_products = [render_vars]
         self._scan = 0
         self._progress: _Progress | None = None
-        self._still: SensorTrajectory | None = None
+        self._still = StillTrajectory()
         self._axis_checked = False
         self._configure_tracing()
 
@@ -212,12 +212,9 @@ class Lidar(Sensor):
         return self._tracer.launch(trace, scan_ns, trajectory.samples, view, end_ns - start_ns, slice_ns, velocities)
 
     def _trajectory(self, scan_ns: int, start_ns: int, end_ns: int) -> SensorTrajectory:
-        fixed, still, timing_ns = self.mount.fixed(), self._still, (start_ns - scan_ns, end_ns - start_ns)
-        if fixed is None:
+        if (fixed := self.mount.fixed()) is None:
             return SensorTrajectory.sample(self._pool, self.mount, scan_ns, start_ns, end_ns)
-        if not still or still.poses is not fixed or (still.first_ns, still.span_ns) != timing_ns:
-            still = self._still = SensorTrajectory(self._pool, fixed, *timing_ns)
-        return still
+        return self._still.at(self._pool, fixed, start_ns - scan_ns, end_ns - start_ns)
 
     def _capture(
         self, firing: Firing, trace: Trace | None, trajectory: SensorTrajectory, window_ns: tuple[int, int]

@@ -122,6 +122,19 @@ class SensorTrajectory:
         return self.pool.upload(_layout(quads.shape), quads=quads)
 
 
+class StillTrajectory:
+    """Keeps the trajectory of sensors at rest, so that their poses are uploaded once and not for each scan."""
+
+    _kept: SensorTrajectory | None = None
+
+    def at(self, pool: Pool, fixed: Floats, first_ns: int = 0, span_ns: int = 0) -> SensorTrajectory:
+        """`fixed` is from `Mount.fixed`, which gives the same object until the stage is edited."""
+        kept = self._kept
+        if not kept or kept.poses is not fixed or (kept.first_ns, kept.span_ns) != (first_ns, span_ns):
+            kept = self._kept = SensorTrajectory(pool, fixed, first_ns, span_ns)
+        return kept
+
+
 @lru_cache(64)
 def knot_offsets_ns(span_ns: int) -> NDArray[np.int64]:
     """The instants, from the start of a window, at which poses are sampled."""
