@@ -199,6 +199,11 @@ def bases_of(surfaces: Table) -> NDArray[np.uint32]:
     return _fields(surfaces)[0]
 
 
+def coatings_of(surfaces: Table) -> NDArray[np.uint32]:
+    """Each surface's value in `COATINGS`."""
+    return _fields(surfaces)[1]
+
+
 def _fields(surfaces: Table) -> tuple[NDArray[np.uint32], NDArray[np.uint32], NDArray[np.uint32]]:
     ids = surfaces["material_id"]
     return ids & 0xFF, ids >> _COATING_SHIFT & 0x7, ids >> _FLAG_SHIFT

@@ -41,7 +41,7 @@ def finish_rows(surfaces: NDArray) -> NDArray[np.float32]:
     It holds the share of the diffuse return that is left at grazing incidence, where the row is car paint,
     whether it has a colour, and whether it is a map's point.
     """
-    base, coating = surfaces["material_id"] & 0xFF, surfaces["material_id"] >> 8 & 7
+    base, coating = materials.bases_of(surfaces), materials.coatings_of(surfaces)
     modelled = (surfaces["measured"] == 0) & (base != materials.BASES["calibration_lambertian"])
     slope = materials.TABLE["roughness"][base]  # paint follows the grain beneath it
     grain = 0.45 * slope**2 / (slope**2 + 0.09) / (1 - 0.5 * slope**2 / (slope**2 + 0.33))  # Oren and Nayar's B / A
