@@ -89,6 +89,7 @@ def extras(ros: str) -> dict[str, list[str]]:
         "test": [
             "pytest>=7",
             "pytest-xdist",
+            "psutil",
             "scipy>=1.8",
             "opencv-python-headless>=4.8",
             "ruff~=0.17.0",

@@ -25,6 +25,10 @@ def test_pip_and_colcon_give_one_version():
     assert ElementTree.parse(ROOT / "package.xml").findtext("version") == version
 
 
+def test_the_test_extra_names_psutil_which_the_tests_import(dependencies):
+    assert "psutil" in dependencies["extras"]("none")["test"]
+
+
 def test_no_ros_wheel_is_installed_beside_a_sourced_ros(dependencies, monkeypatch):
     monkeypatch.setenv("ROS_VERSION", "2")
     ros = dependencies["choose_ros"]()
