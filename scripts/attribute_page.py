@@ -11,6 +11,7 @@ from sensor_sim.sensors.model import models_of
 from sensor_sim.sensors.reference import OWN_TABLE
 
 _SHOWN_ENTRIES = 6
+_TITLES = {"sonar": "ultrasonic sensor"}  # where the manual's word is not the model's name
 _INTRODUCTION = """# Sensor attributes
 
 Generated from the tables in the source by `python scripts/attribute_page.py > docs/attributes.md`.
@@ -25,7 +26,7 @@ subtrees that a sensor does not see.
 def page() -> str:
     lines = [_INTRODUCTION, "## Every sensor\n", *_table(OWN_TABLE)]
     for model in (model for type_name in SENSOR_TYPES for model in models_of(type_name)):
-        lines.append(f"## The {model.name}\n")
+        lines.append(f"## The {_TITLES.get(model.name, model.name)}\n")
         for table in model.tables:
             if table is not OWN_TABLE:
                 lines.extend(_table(table))
@@ -33,7 +34,8 @@ def page() -> str:
 
 
 def _table(table: Table) -> Iterator[str]:
-    yield f"### {table.title}: `{table.prefix}{'<name>:' if table.schema else ''}`\n"
+    prefix = table.prefix + ("<name>:" if table.schema else "")
+    yield f"### {table.title}: `{prefix}`\n" if prefix else f"### {table.title}\n"
     if table.schema:
         always = f"; `{table.first_instance}` always exists" if table.first_instance else ""
         yield f"One for each instance of `{table.schema}:<name>`{always}.\n"

@@ -20,6 +20,10 @@ def test_the_attribute_page_is_what_the_tables_give():
     assert page("attributes.md") == attribute_page.page(), "run: python scripts/attribute_page.py > docs/attributes.md"
 
 
+def test_the_attribute_page_has_no_empty_code_span_and_uses_the_manual_s_words():
+    assert not re.findall("``|sonar", attribute_page.page())
+
+
 def test_the_conformance_page_names_real_tests_and_every_idle_attribute():
     sources = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "test").rglob("test_*.py"))
     text = page("conformance.md")
