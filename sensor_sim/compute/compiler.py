@@ -10,7 +10,7 @@ from sensor_sim.compute.buffers import Buffer, BufferTraits
 from sensor_sim.compute.kernels import BLOCK_THREADS, LANES, Kernel, formula
 from sensor_sim.compute.machine import host_machine
 from sensor_sim.compute.maths import minimum
-from sensor_sim.compute.targets import cpu_target, cuda_target
+from sensor_sim.compute.targets import cpu_compiler, cuda_compiler
 from sensor_sim.compute.values import I32, I64, INT, Value, builder, call, i32, i64, u64
 
 _REGISTER_FILE = 1 << 16
@@ -50,7 +50,7 @@ def object_code(kernel: Kernel) -> bytes:
                 first += stride
             first = _claim(counter_address, chunk)  # type: ignore[arg-type]
 
-    compiled = cpu_target().compile(entry, (types.int64,) * 4)
+    compiled = cpu_compiler().compile(entry, (types.int64,) * 4)
     module = compiled.library.linked(compiled.fndesc.llvm_func_name)
     module.get_function(compiled.fndesc.llvm_func_name).name = "entry"
     machine = host_machine()
@@ -77,7 +77,7 @@ def ptx(kernel: Kernel, capability: tuple[int, int]) -> str:
         if index < end:
             body(arguments_at(address), index)
 
-    compiled = cuda_target(capability).compile(entry, (types.int64, types.int32, types.int32))
+    compiled = cuda_compiler(capability).compile(entry, (types.int64, types.int32, types.int32))
     name = compiled.fndesc.llvm_func_name
     function = compiled.library.get_function(name)
     kernel_fixup(function, debug=False)

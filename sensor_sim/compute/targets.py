@@ -19,7 +19,7 @@ _MOST_COPIED_LINES = 16_000  # of IR. A longer routine takes seconds to compile 
 _IDLE_PASSES = "InlineClosureLikes", "InlineOverloads", "NopythonRewrites"  # for arrays and closures, which we lack
 
 
-class Target(ABC):
+class Compiler(ABC):
     """Compiles Python functions to libraries of LLVM code. Numba's decorators are not used: they share one context."""
 
     def __init__(self, name: str, typing_class: type, target_class: type, models: Any) -> None:
@@ -114,7 +114,7 @@ class _Pipeline(compiler.Compiler):
         return [pipeline]
 
 
-class CpuTarget(Target):
+class CpuCompiler(Compiler):
     def __init__(self) -> None:
         rtsys.initialize(registry.cpu_target.target_context)  # there is one runtime, which our context would claim
         super().__init__("cpu", typing.Context, cpu.CPUContext, datamodel.default_manager)
@@ -127,7 +127,7 @@ class CpuTarget(Target):
         )
 
 
-class CudaTarget(Target):
+class CudaCompiler(Compiler):
     """It needs NVVM but no GPU."""
 
     def __init__(self, capability: tuple[int, int]) -> None:
@@ -147,4 +147,4 @@ class CudaTarget(Target):
         )
 
 
-cpu_target, cuda_target = cache(CpuTarget), cache(CudaTarget)
+cpu_compiler, cuda_compiler = cache(CpuCompiler), cache(CudaCompiler)
