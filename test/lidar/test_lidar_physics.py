@@ -147,6 +147,20 @@ def add_pane(stage, path, range_m, kind="quad"):
     return add_box(stage, path, (range_m + 0.002, 0, 0), (0.004, 2, 2), material="clear_glass")
 
 
+def test_a_beam_s_return_is_the_same_whether_or_not_its_neighbours_go_through_glass(device):
+    stage = new_stage()
+    add_lidar(stage, azimuth=np.linspace(-20, 20, 96), scanType="solidState")
+    add_wall(stage, "/Wall", (12, 0, 0))
+    bare = scan(stage, device)
+    add_box(stage, "/Pane", (10, 0, 0), (0.004, 0.5, 2), material="clear_glass")
+    glazed = scan(stage, device)
+    beside, still_beside = (abs(cloud["Coordinates"][:, 1]) > 0.5 for cloud in (bare, glazed))
+    assert 80 < beside.sum() < len(beside) == 96
+    assert glazed["Intensity"][~still_beside].tolist() != bare["Intensity"][~beside].tolist()
+    for name in ("Coordinates", "Intensity", "ChannelId"):
+        np.testing.assert_allclose(glazed[name][still_beside], bare[name][beside], rtol=1e-6)
+
+
 @pytest.mark.parametrize("kind", ["quad", "box"])
 def test_a_wall_shows_behind_one_pane_only_in_waveform_mode_and_never_behind_two(device, kind):
     for mode in MODES:

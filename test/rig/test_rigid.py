@@ -25,6 +25,15 @@ def test_a_pose_composed_with_its_inverse_is_the_identity():
     assert np.abs(rigid.compose(rigid.invert(poses), poses) - rigid.IDENTITY).max() < 1e-12
 
 
+@pytest.mark.parametrize("shape", [(5,), (3, 5), (2, 3, 1), (0, 4), (3, 0)])
+def test_paths_compose_as_their_poses_do_one_by_one(shape):
+    rng = np.random.default_rng(0)
+    paths, inner = rng.normal(size=(*shape, 3, 4)), rng.normal(size=(*shape[:-1], 3, 4))
+    np.testing.assert_allclose(
+        rigid.compose_paths(paths, inner), rigid.compose(paths, inner[..., None, :, :]), atol=1e-12
+    )
+
+
 def test_slerp_agrees_with_scipy_whatever_the_sign():
     fractions = np.linspace(0, 1, 7)
     for index in range(20):
