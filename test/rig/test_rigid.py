@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from scipy.spatial.transform import Rotation, Slerp
 
 from sensor_sim import rigid
