@@ -48,7 +48,7 @@ class Prefix(Struct):
         return packet_prefix(count) + self.before(lane(index, 0))
 
     def before(self, index: Value) -> Value:
-        """The sum of the counts of all the packets before that of an index."""
+        """The sum of the counts of all the packets before that of a single index."""
         return self.packet_starts[index >> 5] + self.group_starts[index >> 10] + self.block_starts[index >> 15]
 
 

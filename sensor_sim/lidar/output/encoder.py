@@ -11,7 +11,7 @@ from sensor_sim.compute import LANES, DeviceArray, Launch, Nested, Prefix, Struc
 from sensor_sim.errors import SensorSimError
 from sensor_sim.lidar.output import place_kernel as kernels
 from sensor_sim.lidar.output.params import layout_params
-from sensor_sim.lidar.output.present_kernel import present_cells, present_slots
+from sensor_sim.lidar.output.present_kernel import present
 from sensor_sim.lidar.photons.job import PhotonTracing
 from sensor_sim.lidar.profile import LidarProfile
 from sensor_sim.lidar.tracer import Run, Trace
@@ -144,6 +144,7 @@ class OutputEncoder:
                 tiles=self.tiles,
                 slots=slots,
                 product_bytes=layout.size_bytes,
+                sources=self._sources(products * slots) if request.channels else None,
                 tile_bits=(self.tiles - 1).bit_length(),
                 slot_patterns=self._slot_patterns if request.dense and request.as_contract else None,
                 first_echo=request.echoes.start,
@@ -155,10 +156,7 @@ class OutputEncoder:
                 point_first=self._is_point_first(request),
                 velocity_std_mps=self.profile.photons.velocity_std_mps if self.profile.photons else 0,
             )
-            launches: list[Launch] = [(present_cells, count)]
-            if self.pool.backend.lanes > 1:
-                job.sources = self._sources(products * slots) if request.channels else None
-                launches = [(kernels.place, count), (present_slots, products * slots)]
+            launches: list[Launch] = [(kernels.place, count), (present, products * slots)]
             both = _TraceAndPresent()
             if not request.dense:
                 job.prefix = both.prefix = prefix = self._prefix(count)

@@ -1,7 +1,5 @@
 """Presentation, first half: which return each slot of an output shows. A cell is a beam's place in the output."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from sensor_sim.compute import (
@@ -19,7 +17,9 @@ from sensor_sim.compute import (
     lane,
     routine,
     select,
+    spread,
 )
+from sensor_sim.compute.structs import advanced
 from sensor_sim.lidar.tracing.structs import UNFIRED_NS, Beams, Records, Shift
 from sensor_sim.outputs.channels import TENSORS, tensor_struct
 from sensor_sim.sensors.knots import PoseSamples, split
@@ -57,7 +57,7 @@ class Presentation(Struct):
     product_bytes = Field(np.int64)  # from one product's tensors to the next one's
     cells = Field(np.int32)  # of one tile
     order = Input(np.int32)  # the beam of each cell, padded
-    sources = Array(np.int32)  # on a CPU, each slot's echo, tile and beam in bit fields; inverted if it has no return
+    sources = Array(np.int32)  # of each slot: its echo, tile and beam in bit fields, inverted if it holds no return
     beam_bits = Field(np.int32)
     tile_bits = Field(np.int32)
     slot_patterns = Input(np.uint8)  # if given, the pattern of each slot, fired or not
@@ -73,60 +73,43 @@ class Presentation(Struct):
     point_first = Field(bool)
     velocity_std_mps = Field(np.float32)
 
-    def returns_before(self, tile: Value) -> Value:
-        return self.prefix.before(tile * i32(self.order.size))
+    def returns_before(self, product: Value) -> Value:
+        return self.prefix.before(product * self.tiles * i32(self.order.size))
 
     def record_of(self, tile: Value, beam: Value) -> Value:
         return beam + (self.first_tile + tile) * self.beams.count
 
 
-class Cell(NamedTuple):
-    product: Value
-    tile: Value  # of its product
-    number: Value  # in its tile
-    beam: Value
-    returns: Value  # how many of the beam's are presented
-
-
 @routine
-def cell_at(job: Presentation, index: Value) -> Cell:
-    tile, number = split(index, i32(job.order.size))
-    beam = job.order[number]
+def _locate(job: Presentation, index: Value) -> tuple[Value, Value, Value, Value]:
+    """An index's tile, cell and beam, and how many of the beam's returns are presented."""
+    tile, cell = split(index, i32(job.order.size))
+    beam = job.order[cell]
     count = clamp(job.records.count(job.record_of(tile, beam)) - job.first_echo, 0, job.echoes)
     if job.until_ns != UNFIRED_NS:
         count = select(job.beams.aim(beam).time_ns < job.until_ns, count, 0)
-    return Cell(tile // job.tiles, tile % job.tiles, number, beam, count)
-
-
-@routine
-def first_slot_of(job: Presentation, product: Value, tile: Value) -> Value:
-    """Where a tile's points start in its product's tensors. The tile after the last gives where they all end."""
-    if job.dense:
-        return tile * job.cells * job.echoes
-    return job.returns_before(product * job.tiles + tile) - job.returns_before(product * job.tiles)
-
-
-@routine
-def slots_of(job: Presentation, index: Value, cell: Cell) -> tuple[Value, Value]:
-    """A cell's first slot in its product's tensors, and how many it has. Every index must reach the call."""
-    if job.dense:
-        return (cell.number + cell.tile * job.cells) * job.echoes, select(cell.number < job.cells, job.echoes, 0)
-    return job.prefix.offset(index, cell.returns) - job.returns_before(cell.product * job.tiles), cell.returns
+    return tile, cell, beam, count
 
 
 @kernel(lanes=True, grain=1 << 16)
 def tally(job: Presentation, index: Value) -> None:
-    job.prefix.tally(index, cell_at(job, index).returns)
+    job.prefix.tally(index, _locate(job, index)[3])
 
 
-@kernel(lanes=True, grain=1 << 16, host_only=True)
+@kernel(lanes=True, grain=1 << 16)
 def place(job: Presentation, index: Value) -> None:
-    cell = cell_at(job, index)
-    first, slots = slots_of(job, index, cell)
-    echo, first = i32(0), first + cell.product * job.slots
+    tile, cell, beam, count = _locate(job, index)
+    product, tile = tile // job.tiles, tile % job.tiles
+    if job.dense:
+        first, slots = (cell + tile * job.cells) * job.echoes, select(cell < job.cells, job.echoes, 0)
+    else:
+        first, slots = job.prefix.offset(index, count) - job.returns_before(product), count
+    if job.output.TilePointOffsets.size != 0 and any_lane(cell == 0):
+        advanced(job.output.TilePointOffsets, product * job.product_bytes).store(spread(tile, index), first, cell == 0)
+    echo, first = i32(0), first + product * job.slots
     while job.sources.size != 0 and any_lane(echo < slots):
-        source = ((echo + job.first_echo) << job.tile_bits | cell.tile) << job.beam_bits | cell.beam
-        source = select(echo < cell.returns, source, ~source)
+        source = ((echo + job.first_echo) << job.tile_bits | tile) << job.beam_bits | beam
+        source = select(echo < count, source, ~source)
         if any_lane(slots != 1):
             job.sources.store(first + echo, source, echo < slots)
         else:  # the usual case needs no scatter

@@ -1,4 +1,4 @@
-"""Presentation, second half: records become tensors."""
+"""Presentation, second half: records become tensors. It runs over the slots, so it writes each tensor in sequence."""
 
 import math
 from typing import NamedTuple
@@ -31,7 +31,7 @@ from sensor_sim.compute.lanes import shuffle
 from sensor_sim.compute.poses import load_pose, rotate
 from sensor_sim.compute.spherical import spherical_deg
 from sensor_sim.compute.structs import advanced
-from sensor_sim.lidar.output.place_kernel import QUANTITIES, Intensities, Presentation, cell_at, first_slot_of, slots_of
+from sensor_sim.lidar.output.place_kernel import QUANTITIES, Intensities, Presentation
 from sensor_sim.lidar.tracing.structs import (
     CLASS,
     INSTANCE,
@@ -63,64 +63,33 @@ class _Slot(NamedTuple):
     aim: Aim
 
 
-@kernel(lanes=True, grain=1 << 14, host_only=True)
-def present_slots(job: Presentation, index: Value) -> None:
-    """A CPU runs over the slots that `place` has filled in, so that it writes each tensor in sequence."""
+@kernel(lanes=True, grain=1 << 14)
+def present(job: Presentation, index: Value) -> None:
     product, at = split(index, job.slots)
-    end, flags = first_slot_of(job, product, job.tiles), spread(0, index)
+    end, flags = job.tiles * job.cells * job.echoes, spread(0, index)
+    if not job.dense:
+        end = job.returns_before(product + 1) - job.returns_before(product)
     if any_lane(at < job.tiles):
-        _write_counts(job, product, minimum(at, job.tiles - 1), at < job.tiles)
+        _write_counts(job, product * job.product_bytes, at, end)
     if job.sources.size != 0 and any_lane(at < end):
         slot = _slot(job, product, index, at, end)
         _prefetch(job, slot)
-        flags = _write_slot(job, slot)
-    _write_flags(job, product, at, flags, True)  # the tail too: its memory is reused
-
-
-@kernel(lanes=True, registers=64)
-def present_cells(job: Presentation, index: Value) -> None:
-    """A GPU's threads write wherever they like, so each presents a cell's returns, and clears its share of the tail."""
-    cell = cell_at(job, index)
-    product, tile, number, beam, count = cell
-    (first, slots), end = slots_of(job, index, cell), first_slot_of(job, product, job.tiles)
-    if any_lane(number == 0):
-        _write_counts(job, product, spread(tile, index), number == 0)
-    echo, offset_bytes, own_tile = i32(0), product * job.product_bytes, tile + product * job.tiles
-    while any_lane(echo < slots):
-        at, aim = first + echo, job.beams.aim(beam)
-        slot = _Slot(offset_bytes, at, first + slots, echo < count, own_tile, beam, echo + job.first_echo, aim)
-        _write_flags(job, product, at, _write_slot(job, slot), echo < slots)
-        echo += 1
-    at = end + number + tile * i32(job.order.size)
-    while any_lane(at < i32(job.output.Flags.size)):
-        _write_flags(job, product, at, 0, True)
-        at += job.tiles * i32(job.order.size)
-
-
-@routine
-def _write_counts(job: Presentation, product: Value, tile: Value, where: Value) -> None:
-    offset_bytes, is_last = product * job.product_bytes, where & (tile == job.tiles - 1)
-    first, end = first_slot_of(job, product, tile), first_slot_of(job, product, tile + 1)
-    advanced(job.output.Counts, offset_bytes).store(tile * 0, end, is_last)
-    if job.output.TilePointOffsets.size != 0:
-        offsets = advanced(job.output.TilePointOffsets, offset_bytes)
-        offsets.store(tile, first, where)
-        offsets.store(tile + 1, end, is_last)
-        advanced(job.output.TilePointCounts, offset_bytes).store(tile, end - first, where)
-
-
-@formula
-def _write_flags(job: Presentation, product: Value, at: Value, flags: Value | int, where: Value | bool) -> None:
+        _write_beam(job, slot)
+        _write_return(job, slot)
+        flags = select(slot.valid, VALID | look_up(job.beams.flags, slot.beam), 0)
     target = advanced(job.output.Flags, product * job.product_bytes)
-    target.store(at, flags, (at < i32(target.size)) & where)
+    target.store(at, flags, at < i32(target.size))  # the tail too: its memory is reused
 
 
 @routine
-def _write_slot(job: Presentation, slot: _Slot) -> Value:
-    """Write all its channels but the flags, which it gives."""
-    _write_beam(job, slot)
-    _write_return(job, slot)
-    return select(slot.valid, VALID | look_up(job.beams.flags, slot.beam), 0)
+def _write_counts(job: Presentation, offset_bytes: Value, tile: Value, end: Value) -> None:
+    offsets, last = advanced(job.output.TilePointOffsets, offset_bytes), job.tiles - 1
+    advanced(job.output.Counts, offset_bytes).store(tile, end, tile == 0)
+    if offsets.size != 0:
+        tile_end = select(tile < last, i32(offsets[minimum(tile + 1, last)]), end)
+        count = tile_end - i32(offsets[minimum(tile, last)])
+        advanced(job.output.TilePointCounts, offset_bytes).store(tile, count, tile <= last)
+        offsets.store(tile + 1, end, tile == last)
 
 
 @formula
