@@ -165,6 +165,7 @@ class SensorSimNode:
             if self._recorder:
                 self._recorder.close()
         finally:
+            self._publishers.close()
             self._executor.shutdown(0)
             self.node.destroy_node()
             self._context.try_shutdown()
@@ -299,13 +300,14 @@ class SensorSimNode:
 
     def _send_scans(self, result: StepResult) -> None:
         recorder, paced = self._recorder if self._recorder and self._recorder.is_open else None, []
-        for message in (self._view or self.wire).messages(result, self._wanted):
-            if message.topic.type == PACKET_MESSAGE and self.settings.clock != "step":
-                paced.append(message)
-            elif not (recorder and self._bridged.is_left_to_other(message.topic)):
-                self._publishers.send(message)
-            if recorder:
-                recorder.add(message, result.end_ns - message.time_ns)
+        with self._publishers.overlapped() as send:
+            for message in (self._view or self.wire).messages(result, self._wanted):
+                if message.topic.type == PACKET_MESSAGE and self.settings.clock != "step":
+                    paced.append(message)
+                elif not (recorder and self._bridged.is_left_to_other(message.topic)):
+                    send(message)
+                if recorder:
+                    recorder.add(message, result.end_ns - message.time_ns)
         self._paced.send(paced)
 
     def _send(self, message: Message) -> None:

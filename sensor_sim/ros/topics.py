@@ -1,7 +1,9 @@
 """Publishers and subscriptions for wire's topics, with ROS's `qos_overrides` parameters."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
@@ -12,6 +14,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.qos_overriding_options import QoSOverridingOptions, QoSPolicyKind
 
 from sensor_sim.errors import SensorSimError
+from sensor_sim.ros.large_messages import LARGE_BYTES, publish_large
 from sensor_sim.wire.messages import Message, Qos, Topic
 
 logger = logging.getLogger(__name__)
@@ -62,6 +65,7 @@ class Publishers:
         self._node, self._lossless = node, lossless
         self._publishers: dict[Topic, Any] = {}
         self._unconfirmed: dict[Topic, tuple[int, int]] = {}  # messages and bytes
+        self._sender = ThreadPoolExecutor(1, "sensor_sim sender")
         self.late: set[str] = set()  # the topics on which that wait ran out
 
     def advertise(self, topics: Iterable[Topic]) -> None:
@@ -96,9 +100,42 @@ class Publishers:
     def send(self, message: Message) -> None:
         self.advertise([message.topic])
         if publisher := self._publishers[message.topic]:
-            publisher.publish(message.data)
+            if len(message.data) < LARGE_BYTES:
+                publisher.publish(message.data)
+            else:
+                publish_large(publisher, message.data)
             if self._lossless and not message.topic.qos.transient_local:
                 self._confirm(publisher, message)
+
+    @contextmanager
+    def overlapped(self) -> Iterator[Callable[[Message], None]]:
+        """Give a `send` that returns while a large message is on its way, so that the next is made meanwhile.
+
+        Messages keep their order, and all are sent when this ends.
+        """
+        pending: list[Future[None]] = []
+
+        def finish() -> None:
+            while pending:
+                pending.pop(0).result()
+
+        def send(message: Message) -> None:
+            self.advertise([message.topic])
+            if is_large := len(message.data) >= LARGE_BYTES:
+                finish()
+            if is_large or pending:
+                pending.append(self._sender.submit(self.send, message))
+            else:
+                self.send(message)
+
+        try:
+            yield send
+        finally:
+            finish()
+
+    def close(self) -> None:
+        """Wait for the messages that are on their way."""
+        self._sender.shutdown()
 
     def _confirm(self, publisher: Any, message: Message) -> None:
         """Waits for acknowledgements once the history is full. Fast DDS asks for those of small messages every 3 s."""

@@ -108,6 +108,8 @@ node.wait()
 def test_stopping_a_container_closes_the_recording(ros, probe, device, room, tmp_path, first):
     """`docker stop` sends SIGTERM to the first process of a PID namespace. The rest are killed when that one ends."""
     container = ["unshare", "--map-root-user", "--pid", "--kill-child"]
+    if device != "cpu":
+        container.append("--mount-proc")  # as a container has: CUDA looks its threads up there
     if not shutil.which("unshare") or subprocess.run([*container, "true"], check=False).returncode:
         pytest.skip("needs PID namespaces")
     values = f"stage:={room}", f"device:={device}", "clock:=internal", f"record:={tmp_path / 'bag'}"
