@@ -88,10 +88,11 @@ class Radar(Sensor):
 
         setup, reference, job = self.setup, self.profile.reference, self._scanner.job
         tensors = self._pool.take(self._scanner.layout(LAYOUT, firing))
-        job.pose, job.pose_rate_mps = poses[2].ravel(), steady_velocity(poses[2:, :, 3])
+        job.pose = poses[2].ravel().tolist()
+        job.pose_rate_mps = steady_velocity(poses[2:, :, 3]) if self.mount.fixed() is None else np.zeros(3)
         if (edited := setup.scene.edit_velocities(setup.paths, time_ns)) is not None:
             job.pose_rate_mps += edited[0, 0]
-        job.transform, job.spherical = reference.transforms(poses[2]).ravel(), reference.spherical
+        job.transform, job.spherical = reference.transforms(poses[2]).ravel().tolist(), reference.spherical
         job.seed, job.noise_key = setup.seeds[0], random_key(setup.seeds[0], scan)
         block = tensors.block
         job.output = block.arguments = block.arguments or Output(**{name: block[name] for name in Output.members})

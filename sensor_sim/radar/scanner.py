@@ -41,6 +41,7 @@ class Scanner(Generic[J]):
         self._workspace, self._losses = Workspace.join(self, scene, world, pool.backend), Losses(name, pool.backend)
         self._backend, self.tables = pool.backend, self._workspace.tables(profile)
         self._layouts: dict[int, TensorLayout] = {}
+        self._planned: tuple[object, list[Launch]] = None, []  # what the job was last set up for, and its launches
         job.worst = self._losses.worst
 
     def prepare(self) -> None:
@@ -78,6 +79,9 @@ class Scanner(Generic[J]):
     def _launches(self, scratch: Scratch, firing: int, instances: int) -> list[Launch]:
         """Give the job its memory and settings, and list the kernels of one scan."""
         job, profile, (place, present) = self.job, self._profile, self._ends
-        scratch.lend(job, self.tables.cube_sizes, self.tables.settings(firing), instances)
-        middle = pipeline.launches(profile, profile.scans[profile.firing(firing)[0]], plan(job, instances))
-        return [(place, 1), *middle, (present, MAX_DETECTIONS)]
+        settings = self.tables.settings(firing)
+        if self._planned[0] != (inputs := (scratch, settings, job.medium, instances)):
+            scratch.lend(job, self.tables.cube_sizes, settings, instances)
+            middle = pipeline.launches(profile, profile.scans[profile.firing(firing)[0]], plan(job, instances))
+            self._planned = inputs, [(place, 1), *middle, (present, MAX_DETECTIONS)]
+        return self._planned[1]

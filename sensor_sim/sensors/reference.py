@@ -102,7 +102,7 @@ class Reference:
         """The transforms [..., 3, 4] from the sensor's frame to the presented one, for sensors at `poses`."""
         if self.frame == FrameOfReference.WORLD:
             return poses
-        return np.broadcast_to(self._fixed, poses.shape)
+        return self._fixed if poses.ndim == 2 else np.broadcast_to(self._fixed, poses.shape)
 
     @cached_property
     def _fixed(self) -> NDArray[np.float64]:

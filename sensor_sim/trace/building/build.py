@@ -135,15 +135,17 @@ def build(
     first_node: int = 0,
     first_primitive: int = 0,
     allocate: Callable[[int], NDArray[np.float32]] | None = None,
+    spare_nodes: int = 0,
 ) -> Forest:
     """Build one tree for each run of `sizes` rows of `boxes`, which it reorders.
 
     Links count from the two `first` values. `allocate` gives room for so many nodes, where they are built in place.
+    The forest ends with `spare_nodes` that it does not use.
     """
     cpu, trees, ends = host(), np.arange(len(sizes)), np.cumsum(sizes)
     # A node is full, or it has only leaves and more than one leaf's worth of boxes. Most of this is never paged in.
     most_nodes = len(boxes) // (fanout.leaf_size + 1) + len(boxes) // (fanout.arity - 1)
-    capacity = min(most_nodes, len(boxes)) + len(boxes) // BATCH_SHARE + len(trees)
+    capacity = min(most_nodes, len(boxes)) + len(boxes) // BATCH_SHARE + len(trees) + spare_nodes
     job = Build(
         boxes=boxes,
         order=np.arange(len(boxes), dtype=np.int32),
@@ -161,4 +163,5 @@ def build(
         job.tasks, job.next_tasks = tasks, np.empty((fanout.arity * len(tasks), 4), np.int32)
         cpu.stream().run(job, [(_grow, len(tasks))])
         tasks, job.counters[1] = job.next_tasks[: job.counters[1]], 0
-    return Forest(job.nodes[: job.counters[0]], job.order, job.levels[: job.counters[0]])
+    count = job.counters[0] + spare_nodes
+    return Forest(job.nodes[:count], job.order, job.levels[:count])

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sensor_sim.compute import Backend, DeviceArray, Stream
+from sensor_sim.compute import Backend, Stream
 from sensor_sim.scene.content.rows import join
 from sensor_sim.scene.content.static import MOST_ADDED, StaticTable
 from sensor_sim.scene.usd.stage import FAR
@@ -36,10 +36,11 @@ class FixedLayer:
         centre = centre_of(first, shapes)
         placements, boxes = place(first, shapes, centre, table.room)
         self._first_box = boxes.min(axis=0)
-        nodes = instance_tree(boxes, shapes.fanout.arity).nodes
-        self._joint = len(nodes)
+        spare_nodes = 2 * min(table.room, MOST_ADDED)
+        nodes = instance_tree(boxes, shapes.fanout.arity, spare_nodes=spare_nodes).nodes
+        self._joint = len(nodes) - spare_nodes
         self.layer = self.layer.replaced(
-            nodes=_with_room(nodes, 2 * min(table.room, MOST_ADDED), backend),
+            nodes=upload(nodes),
             centre=centre,
             root=0,
             count=count,
@@ -85,16 +86,6 @@ class FixedLayer:
         added = instance_tree(boxes, arity, self._joint + 1, links=~((there + self._first_count) << 3 | 1))
         stream.upload(np.concatenate([joint.nodes, added.nodes]), self.layer.nodes[self._joint :])
         return self._joint
-
-
-def _with_room(rows: NDArray[np.float32], room: int, backend: Backend) -> DeviceArray:
-    """An array on the device, with `room` more rows."""
-    if not room:
-        return backend.upload(rows)
-    array, stream = backend.empty((len(rows) + room, *rows.shape[1:]), rows.dtype), backend.stream()
-    stream.upload(rows, array)
-    stream.synchronize()
-    return array
 
 
 def _merged(runs: list[range]) -> list[range]:

@@ -85,10 +85,14 @@ def centre_of(instances: Instances, shapes: Shapes) -> NDArray[np.float32]:
 
 
 def instance_tree(
-    boxes: NDArray[np.float32], arity: int, first_node: int = 0, links: NDArray[np.int64] | None = None
+    boxes: NDArray[np.float32],
+    arity: int,
+    first_node: int = 0,
+    links: NDArray[np.int64] | None = None,
+    spare_nodes: int = 0,
 ) -> Forest:
     """A tree whose leaves are the numbers of `boxes`, or else their `links`. It reorders the boxes."""
-    forest = build(boxes, [len(boxes)], [0], Fanout(arity, 1), first_node)
+    forest = build(boxes, [len(boxes)], [0], Fanout(arity, 1), first_node, spare_nodes=spare_nodes)
     children = forest.nodes.view(np.int32)[:, LINK]
     leaves = children < EMPTY_LEAF
     numbers = forest.order[~children[leaves] >> 3]
