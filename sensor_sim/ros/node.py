@@ -100,7 +100,7 @@ class SensorSimNode:
         config = RunConfig(values, self.node.get_namespace())
         self.settings = settings = config.settings
         declare_settings(self.node, values, settings, fill(Options, values))
-        self._publishers = Publishers(self.node, lossless=settings.clock == "step")
+        self._publishers = self._background.enter_context(closing(Publishers(self.node, settings.clock == "step")))
         self._open_clock()
 
         logger.info("loading %s", settings.stage or "the stage")
@@ -165,7 +165,6 @@ class SensorSimNode:
             if self._recorder:
                 self._recorder.close()
         finally:
-            self._publishers.close()
             self._executor.shutdown(0)
             self.node.destroy_node()
             self._context.try_shutdown()

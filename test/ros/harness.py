@@ -45,7 +45,8 @@ def confine_to_loopback(log_folder):
     os.environ["RMW_IMPLEMENTATION"] = "rmw_fastrtps_cpp"
     os.environ[PROFILE_VARIABLE] = str(Path(__file__).with_name("loopback.xml"))
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "SYSTEM_DEFAULT"  # LOCALHOST would add a transport on every interface
-    os.environ["ROS_DOMAIN_ID"] = str(10 + os.getpid() % 90)
+    worker = os.environ.get("PYTEST_XDIST_WORKER")  # no two of one run may share a domain
+    os.environ["ROS_DOMAIN_ID"] = str(10 + (os.getppid() + int(worker[2:]) if worker else os.getpid()) % 90)
     os.environ["ROS_LOG_DIR"] = str(log_folder)
 
 
