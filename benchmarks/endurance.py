@@ -136,14 +136,16 @@ def watch(run: Run, backend: Backend, scans: int) -> None:
 
 
 def main() -> None:
+    runs = {"edits": edits, "everything": everything}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--scans", type=int, default=100_000, help="of the first run; the second has 5%% of them")
+    parser.add_argument("--scans", type=int, default=100_000, help="of each run")
+    parser.add_argument("--only", choices=runs, help="one of the runs")
     options = parser.parse_args()
     backend = open_backend(options.device)
     print(f"On {backend.description}")
-    watch(edits, backend, options.scans)
-    watch(everything, backend, options.scans // 20)
+    for name in [options.only] if options.only else runs:
+        watch(runs[name], backend, options.scans)
 
 
 if __name__ == "__main__":
