@@ -4,13 +4,11 @@ python -m benchmarks.export [--device cuda] [--folder /fast/disk]
 """
 
 import argparse
-import shutil
 import tempfile
-from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 
-from benchmarks.timing import Timer, medians_ms, report, wall
+from benchmarks.timing import into_a_new_folder, medians_ms, report, wall
 from sensor_sim import Simulator
 from sensor_sim.demo import STREET
 from sensor_sim.export import FORMATS
@@ -56,16 +54,9 @@ def measure(case: str, name: str, sim: Simulator, scans: int, path: Path, device
     run, stepped, exported = ExportRun(config, FORMATS[name], Options(), 0, None), count(0, scans), count(0, scans)
     export(run, 8 * scans, scans, path)
     files = {each.relative_to(path): each.read_bytes() for each in path.rglob("*") if each.is_file()}
-
-    def into_a_new_folder(work: Callable[[], None]) -> Timer:
-        def timer() -> float:
-            shutil.rmtree(path)
-            return wall(work)()
-
-        return timer
-
-    writers = map(
-        into_a_new_folder, (lambda: write_alone(files, path), lambda: export(run, next(exported), scans, path))
+    writers = (
+        into_a_new_folder(lambda: write_alone(files, path), path),
+        into_a_new_folder(lambda: export(run, next(exported), scans, path), path),
     )
     times_ms = medians_ms(wall(lambda: step_alone(sim, next(stepped), scans)), *writers, rounds=1, repeats=3)
     step_ms, write_ms, export_ms = (each / scans for each in times_ms)

@@ -4,7 +4,6 @@ A figure is the milliseconds that one simulated second takes, so real time needs
 """
 
 import argparse
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ import yaml
 
 import sensor_sim
 from benchmarks import city, export, node, stages
-from benchmarks.timing import Timer, medians_ms, wall
+from benchmarks.timing import Timer, into_a_new_folder, medians_ms, wall
 from sensor_sim.bag import BagWriter
 from sensor_sim.bag.offline import OfflineRun
 from sensor_sim.demo import STREET
@@ -81,21 +80,13 @@ def through_record(run: OfflineRun, path: Path) -> Timer:
                 for message in batch.messages:
                     bag.write(message)
 
-    return _into_a_new_folder(wall(second), path)
+    return into_a_new_folder(second, path)
 
 
 def through_export(config: RunConfig, path: Path) -> Timer:
     """As PCD files with their boxes."""
     run, firsts = ExportRun(config, FORMATS["pcd"], Options(), 0, 10), count(0, 10)
-    return _into_a_new_folder(wall(lambda: export.export(run, next(firsts), 10, path)), path)
-
-
-def _into_a_new_folder(timer: Timer, path: Path) -> Timer:
-    def timed() -> float:
-        shutil.rmtree(path, ignore_errors=True)
-        return timer()
-
-    return timed
+    return into_a_new_folder(lambda: export.export(run, next(firsts), 10, path), path)
 
 
 @contextmanager

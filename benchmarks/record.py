@@ -4,15 +4,13 @@ python -m benchmarks.record [--device cuda] [--folder /fast/disk]
 """
 
 import argparse
-import shutil
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 from rosbags.rosbag2 import StoragePlugin, Writer
 
 from benchmarks import city, stages
-from benchmarks.timing import Timer, medians_ms, report, wall
+from benchmarks.timing import into_a_new_folder, medians_ms, report, wall
 from sensor_sim import Simulator
 from sensor_sim.bag import BagWriter
 from sensor_sim.bag.offline import OfflineRun
@@ -64,15 +62,11 @@ def measure(name: str, scenery: city.Part, folder: Path, device: str) -> None:
     layouts = {f"lidar{index}.layout": layout for index in range(lidars)}
     sim, offline = Simulator(path, device), OfflineRun(RunConfig({"stage": str(path), "device": device, **layouts}))
     messages = [message for batch in offline.batches(0, scans * 10**8, 0) for message in batch.messages]
-
-    def into_a_new_bag(work: Callable[[Path], None]) -> Timer:
-        def timer() -> float:
-            shutil.rmtree(folder / "bag", ignore_errors=True)
-            return wall(lambda: work(folder / "bag"))()
-
-        return timer
-
-    writers = map(into_a_new_bag, (lambda bag: write_alone(messages, bag), lambda bag: record(offline, scans, bag)))
+    bag = folder / "bag"
+    writers = (
+        into_a_new_folder(lambda: write_alone(messages, bag), bag),
+        into_a_new_folder(lambda: record(offline, scans, bag), bag),
+    )
     times_ms = medians_ms(wall(lambda: step_alone(sim, scans)), *writers, rounds=1, repeats=3)
     step_ms, write_ms, record_ms = (each / scans for each in times_ms)
     size_mb = sum(len(message.data) for message in messages) / scans / 1e6

@@ -1,5 +1,6 @@
 """How figures are taken and printed."""
 
+import shutil
 import statistics
 import time
 from collections.abc import Callable
@@ -15,6 +16,16 @@ def wall(work: Callable[[], object]) -> Timer:
         start = time.perf_counter()
         work()
         return (time.perf_counter() - start) * 1e3
+
+    return timer
+
+
+def into_a_new_folder(work: Callable[[], object], path: Path) -> Timer:
+    """Work that writes the folder at `path`. Removing the last one is not timed."""
+
+    def timer() -> float:
+        shutil.rmtree(path, ignore_errors=True)
+        return wall(work)()
 
     return timer
 
